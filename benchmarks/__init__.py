@@ -1,0 +1,1 @@
+"""Speed beside the best peer, and the calibration study. Run `make benchmark`."""

@@ -1,0 +1,46 @@
+"""Small array helpers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def chunks(length: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most ``size`` that cover ``range(length)``."""
+    size = max(1, size)
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def inner_products(left: Array, right: Array) -> Array:
+    """``left @ right.T`` in float64, without a float64 copy of either whole matrix."""
+    product = np.zeros((len(left), len(right)))
+    for columns in chunks(left.shape[1], 4096):
+        part = left[:, columns].astype(np.float64, copy=False)
+        product += part @ (part if right is left else right[:, columns].astype(np.float64)).T
+    return product
+
+
+def softmax(scores: Array) -> Array:
+    """Probabilities from log-odds-like scores, along the last axis."""
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def one_hot(labels: Array, n_classes: int) -> Array:
+    """Class numbers ``(...)`` as float indicators ``(..., n_classes)``."""
+    return (labels[..., None] == np.arange(n_classes)).astype(np.float64)
+
+
+def codes(values: Array) -> Array:
+    """Number the distinct values 0, 1, ... in sorted order."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Array:
+    """Elementwise quotient, with ``otherwise`` where the denominator is zero."""
+    out = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=np.float64)
+    return np.divide(numerator, denominator, out=out, where=denominator != 0)

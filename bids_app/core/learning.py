@@ -1,0 +1,126 @@
+"""The two things that learn, steps and learners, and the one form of what they learn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, softmax
+from bids_app.core.findings import Findings
+from bids_app.core.samples import Block, Samples, Table, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What was learned: JSON ``params``, ``arrays`` and nested ``parts``.
+
+    Those three are saved with a model, so they never hold a subject's own data. ``details`` is
+    not saved; with ``params`` it is what remains of each cross-validation fold.
+    """
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    parts: Mapping[str, "Fitted"] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def without_arrays(self) -> "Fitted":
+        parts = {name: part.without_arrays() for name, part in self.parts.items()}
+        return replace(self, arrays={}, parts=parts)
+
+
+class Step(ABC):
+    """A transformation of one block that is fitted on training rows and never sees labels."""
+
+    name: ClassVar[str]
+    #: Whether it commutes with rotating columns that are missing in the same rows.
+    rotation_invariant: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, block: Block, table: Table) -> Fitted: ...
+
+    @abstractmethod
+    def transform(self, fitted: Fitted, block: Block, table: Table) -> Block:
+        """Transform each row on its own, so that held-out rows cannot affect each other."""
+
+    def back_project(self, fitted: Fitted, weights: Array, patterns: Array) -> tuple[Array, Array]:
+        """Express weights and patterns, each ``(columns, k)``, in the units before this step."""
+        return weights, patterns
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Scores ``(samples, target.n_scores)``: the largest names the class, or it is the number.
+
+    Class scores assume equal priors and carry nothing of the training set's class balance, as
+    they are pooled across folds. ``columns`` are further columns for ``predictions.tsv``.
+    """
+
+    scores: Array
+    probabilities: Array | None = None
+    columns: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Learner(ABC):
+    """A model. Subclasses are frozen dataclasses whose fields are named after their settings.
+
+    Matrix features arrive centred and complete, though columns may be all zero. Every class has
+    at least one training row.
+    """
+
+    target: Target
+
+    takes: ClassVar[str] = "matrix"
+    predicts_numbers: ClassVar[bool] = False
+    #: Fields whose setting may list several values, to be tuned inside each fold.
+    tunable: ClassVar[tuple[str, ...]] = ()
+    #: Whether predictions depend on the features only through inner products of rows.
+    rotation_invariant: ClassVar[bool] = False
+    #: Whether many labellings cost so little that every repeat can be permuted.
+    closed_form: ClassVar[bool] = False
+    #: Whether ``predict`` gives trustworthy probabilities; if not, an inner loop adds them.
+    calibrated: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, train: Samples, labels: Array) -> Fitted: ...
+
+    @abstractmethod
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction: ...
+
+    def score_labellings(self, train: Samples, labellings: Array, test: Samples) -> Array:
+        """Refit on each labelling ``(L, n_train)``; scores ``(L, n_test, target.n_scores)``."""
+        return np.stack([self.predict(self.fit(train, y), test).scores for y in labellings])
+
+    def cost(self, n_samples: int, n_features: int) -> float:
+        """Rough nanoseconds for one labelling of one fold; sets the default permutation count."""
+        return 1e6 + 20.0 * n_samples * n_features
+
+    def members(self) -> Sequence["Learner"]:
+        """This learner and all that it wraps. A property holds if it holds for each of them."""
+        return [self]
+
+    def weights(self, fitted: Fitted) -> Array | None:
+        """Weights ``(features, target.n_scores)`` if the scores are linear in the features."""
+        return fitted.arrays.get("weights")
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        """What this model adds to the results, from the final fit and each fold's remains."""
+        return Findings()
+
+
+@dataclass(frozen=True)
+class LinearLearner(Learner):
+    """A learner whose arrays are ``weights``, ``intercept`` and, if calibrated, ``slope``."""
+
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
+        weights = samples.by_block(fitted.arrays["weights"])
+        scores = fitted.arrays["intercept"] + sum(
+            (block.values @ weights[name].astype(block.values.dtype)).astype(np.float64)
+            for name, block in samples.blocks.items()
+        )
+        slope = fitted.arrays.get("slope")
+        return Prediction(scores, None if slope is None else softmax(slope * scores))

@@ -1,0 +1,116 @@
+"""The data that a model sees: blocks of features and a table, one row per sample."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.arrays import Array, inner_products
+from bids_app.core.columns import Columns
+
+Table = Mapping[str, Array]
+COVARIATE = "covariate:"
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One set of features.
+
+    A ``matrix`` holds float32 ``(samples, columns)`` with NaN where a value is missing. Another
+    kind, such as ``covariance`` ``(samples, regions, regions)``, is made a matrix by its family's
+    steps unless the learner takes that kind. ``per_row`` arrays follow the rows; ``shared`` is
+    whatever the family keeps for all rows together.
+    """
+
+    family: str
+    values: Array
+    columns: Columns
+    kind: str = "matrix"
+    per_row: Mapping[str, Array] = field(default_factory=dict)
+    shared: Any = None
+
+    def take(self, rows: Array) -> "Block":
+        per_row = {name: values[rows] for name, values in self.per_row.items()}
+        return replace(self, values=self.values[rows], per_row=per_row)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Named blocks and a table of what each row is.
+
+    The table always has ``unit``, the independent unit of each row. It may have
+    ``participant_id``, ``session``, ``run``, ``condition``, ``site``, ``pair``, and covariates
+    under ``covariate:<name>`` (floats with NaN, or strings with "" for missing).
+    """
+
+    blocks: Mapping[str, Block]
+    table: Table
+
+    def __len__(self) -> int:
+        return len(self.table["unit"])
+
+    def take(self, rows: Array) -> "Samples":
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        return Samples(
+            {name: block.take(rows) for name, block in self.blocks.items()},
+            {name: values[rows] for name, values in self.table.items()},
+        )
+
+    @property
+    def n_features(self) -> int:
+        return sum(len(block.columns) for block in self.blocks.values())
+
+    @cached_property
+    def matrix(self) -> Array:
+        """All blocks side by side, ``(samples, features)``."""
+        parts = [block.values for block in self.blocks.values()]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    @cached_property
+    def gram(self) -> Array:
+        """Inner products between the rows, float64 ``(samples, samples)``."""
+        return self.kernel(self)
+
+    def kernel(self, other: "Samples") -> Array:
+        """Inner products with another set's rows, float64 ``(len(self), len(other))``."""
+        pairs = zip(self.blocks.values(), other.blocks.values(), strict=True)
+        return np.sum([inner_products(a.values, b.values) for a, b in pairs], axis=0)
+
+    def combine_rows(self, coefficients: Array) -> Array:
+        """``matrix.T @ coefficients``, from ``(samples, k)`` to ``(features, k)``."""
+        return np.vstack(
+            [b.values.T @ coefficients.astype(b.values.dtype) for b in self.blocks.values()]
+        )
+
+    def by_block(self, per_feature: Array) -> dict[str, Array]:
+        """Cut an array with one row per feature into the blocks' shares."""
+        ends = np.cumsum([len(block.columns) for block in self.blocks.values()])
+        return dict(zip(self.blocks, np.split(per_feature, ends[:-1]), strict=True))
+
+    def feature_name(self, feature: int) -> str:
+        for name, block in self.blocks.items():
+            if feature < len(block.columns):
+                prefix = f"{name}: " if len(self.blocks) > 1 else ""
+                return prefix + block.columns.name(feature)
+            feature -= len(block.columns)
+        raise IndexError(feature)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted. Labels are numbers into ``classes``, or, with none, the values."""
+
+    name: str
+    classes: tuple[str, ...] = ()
+
+    @property
+    def numeric(self) -> bool:
+        return not self.classes
+
+    @property
+    def n_scores(self) -> int:
+        """Columns of a learner's scores: one for each class, or one for a number."""
+        return len(self.classes) or 1

@@ -1,0 +1,1 @@
+"""Feature computations: arrays in, arrays out."""

@@ -1,0 +1,116 @@
+"""Region time series, their correlations, and the features made of those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, ratio
+from bids_app.core.learning import Fitted, Step
+from bids_app.core.samples import Block, Table
+from bids_app.features.preparation import well_covered
+
+#: A region with a smaller share of its voxels in the data is missing.
+MIN_REGION_COVERAGE = 0.5
+#: Correlations are shrunk this far towards the identity, which makes them invertible.
+SHRINKAGE = 0.1
+
+
+def region_means(
+    series: Array, means: Array, index: Array, members: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Each region's mean signal in percent ``(volumes, regions)``, and its share of voxels present.
+
+    ``series`` is in percent of ``means``, for the voxels numbered in ``index``. Weighting by the
+    means gives the percent change of the region's raw signal, so that dark voxels add little noise.
+    """
+    signals = np.full((len(series), len(members)), np.nan)
+    coverage = np.zeros(len(members))
+    for region, voxels in enumerate(members):
+        places = np.searchsorted(index, voxels).clip(max=len(index) - 1)
+        present = places[index[places] == voxels]
+        coverage[region] = len(present) / max(len(voxels), 1)
+        if coverage[region] >= MIN_REGION_COVERAGE:
+            signals[:, region] = series[:, present] @ (means[present] / means[present].sum())
+    return signals, coverage
+
+
+def pooled_correlation(runs: Sequence[Array]) -> tuple[Array, int]:
+    """The correlation ``(regions, regions)`` of runs ``(volumes, regions)``, and its volumes.
+
+    Each run is standardised by itself. Rows of NaN are censored volumes. A region that is
+    missing or constant in any run has NaN throughout its row and column.
+    """
+    standardised = []
+    for run in runs:
+        kept = run[np.isfinite(run).any(axis=1)]
+        if len(kept) > 1:
+            centred = kept - kept.mean(axis=0)
+            spread = np.where(np.ptp(kept, axis=0) > 0, centred.std(axis=0), np.nan)
+            standardised.append(centred / spread)
+    pooled = np.vstack(standardised or [np.full((1, runs[0].shape[1]), np.nan)])
+    return pooled.T @ pooled / len(pooled), len(pooled)
+
+
+def _matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * function(values.clip(1e-6))[..., None, :]) @ vectors.mT
+
+
+@dataclass(frozen=True)
+class Connectome(Step):
+    """From correlation matrices to one value for each edge, NaN where a region is missing.
+
+    ``tangent`` is the matrix logarithm after whitening by the training subjects' mean. It and
+    ``partial-correlation`` mix regions, so a subject's missing region is first replaced by what the
+    training mean predicts of it from the others.
+    """
+
+    kind: str
+    name: ClassVar[str] = "connectome"
+
+    def fit(self, block: Block, table: Table) -> Fitted:
+        if self.kind == "correlation":
+            return Fitted()
+        present = np.isfinite(np.diagonal(block.values, axis1=1, axis2=2))
+        regions = np.flatnonzero(well_covered(present.sum(axis=0)))
+        total = block.values.sum(axis=0, dtype=float, where=np.isfinite(block.values))
+        mean = ratio(total, present.T.astype(float) @ present)[np.ix_(regions, regions)]
+        reference = _matrix_function(_shrunk(mean), lambda values: values.clip(SHRINKAGE))
+        return Fitted(arrays={"regions": regions, "reference": reference})
+
+    def transform(self, fitted: Fitted, block: Block, table: Table) -> Block:
+        first, second = np.triu_indices(block.values.shape[1], 1)
+        edges = block.values[:, first, second]
+        if self.kind == "correlation":
+            return replace(block, kind="matrix", values=np.arctanh(edges.clip(-0.9999, 0.9999)))
+        regions, reference = fitted.arrays["regions"], fitted.arrays["reference"]
+        whitener = _matrix_function(reference, lambda values: values**-0.5)
+        used = np.isin(first, regions) & np.isin(second, regions)
+        upper = np.triu_indices(len(regions), 1)
+        values = np.full(edges.shape, np.nan, dtype=np.float32)
+        for row, correlation in enumerate(block.values):
+            matrix = _completed(_shrunk(correlation[regions][:, regions]), reference)
+            if self.kind == "tangent":
+                matrix = _matrix_function(whitener @ matrix @ whitener, np.log)
+            else:
+                matrix = np.linalg.inv(matrix)
+                matrix /= -np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+            values[row, used] = matrix[upper]
+        values[np.isnan(edges)] = np.nan
+        return replace(block, kind="matrix", values=values)
+
+
+def _shrunk(correlation: Array) -> Array:
+    return (1 - SHRINKAGE) * correlation.astype(float) + SHRINKAGE * np.eye(len(correlation))
+
+
+def _completed(matrix: Array, reference: Array) -> Array:
+    """Fill missing regions by their regression, in the reference, on those that are present."""
+    present = np.isfinite(matrix.diagonal())
+    if present.all():
+        return matrix
+    both = np.ix_(present, present)
+    slopes = np.linalg.solve(reference[both], reference[present])
+    return reference + slopes.T @ (matrix[both] - reference[both]) @ slopes

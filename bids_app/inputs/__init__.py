@@ -1,0 +1,1 @@
+"""BIDS discovery and readers for images, events, confounds, phenotypes and atlases."""

@@ -1,0 +1,129 @@
+"""fMRIPrep's confounds: the columns to regress out, and the volumes to censor."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import DataError, listing, suggestion
+from bids_app.inputs.files import read_json
+from bids_app.inputs.tables import read_numeric_table
+from bids_app.outputs.names import sidecar_of
+
+MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+_EXPANSIONS = ("", "_derivative1", "_power2", "_derivative1_power2")
+PRESETS = {
+    "none": (),
+    "motion": MOTION,
+    "basic": (*MOTION, "csf", "white_matter"),
+    "motion24": tuple(name + expansion for name in MOTION for expansion in _EXPANSIONS),
+}
+COMPCOR_COMPONENTS = 6
+HEAD_RADIUS_MM = 50
+
+
+@dataclass(frozen=True)
+class Confounds:
+    """A run's confounds table, under the names that fMRIPrep has used since 1.2."""
+
+    path: Path
+    table: pd.DataFrame
+
+    @property
+    def motion(self) -> Array | None:
+        """Translations (mm) and rotations (radians), ``(volumes, 6)``."""
+        return self.table[list(MOTION)].to_numpy() if set(MOTION) <= set(self.table) else None
+
+    @property
+    def displacement(self) -> Array | None:
+        """Framewise displacement in millimetres, NaN for the first volume."""
+        if "framewise_displacement" in self.table:
+            return self.table["framewise_displacement"].to_numpy()
+        if (motion := self.motion) is None:
+            return None
+        steps = np.abs(np.diff(motion, axis=0, prepend=np.nan))
+        return steps @ np.repeat([1, HEAD_RADIUS_MM], 3)
+
+    def kept_volumes(self, fd_threshold: float | None) -> Array:
+        flags = self.table.filter(like="non_steady_state_outlier").to_numpy()
+        kept = ~(flags > 0).any(axis=1)
+        if fd_threshold is None:
+            return kept
+        if (displacement := self.displacement) is None:
+            raise DataError(f"{self.path} has no motion estimates, which --fd-threshold needs.")
+        return kept & ~(displacement > fd_threshold)
+
+    def regressors(self, denoise: Sequence[str], notes: list[str]) -> dict[str, Array]:
+        """The columns that presets and names stand for, centred, with gaps at their mean."""
+        names = dict.fromkeys(column for word in denoise for column in self._expand(word))
+        columns = {name: self._column(name) for name in names}
+        if absent := [name for name, values in columns.items() if values is None]:
+            only_tissue = set(absent) <= {"csf", "white_matter"}
+            hint = "Try --denoise motion." if only_tissue else suggestion(absent[0], self._choices)
+            raise DataError(
+                f"{self.path} has no column {listing(absent)}, which --denoise "
+                f"{' '.join(denoise)} needs. {hint}"
+            )
+        usable = {}
+        for name, values in columns.items():
+            if values is not None and np.isfinite(values).any():
+                usable[name] = np.nan_to_num(values - np.nanmean(values), posinf=0, neginf=0)
+            else:
+                notes.append(f"The confound {name} is n/a throughout, and was left out.")
+        return usable
+
+    @property
+    def _choices(self) -> list[str]:
+        return [*PRESETS, "acompcor", *self.table]
+
+    def _expand(self, word: str) -> Sequence[str]:
+        if word.lower() == "acompcor":
+            return self._compcor()
+        return PRESETS.get(word.lower(), [_modern_name(word)])
+
+    def _compcor(self) -> list[str]:
+        """The first components of the combined white-matter and CSF mask."""
+        names = [name for name in self.table if name.startswith("a_comp_cor_")]
+        sidecar = sidecar_of(self.path)
+        if sidecar.exists() or sidecar.is_symlink():
+            about = read_json(sidecar)
+            names = [name for name in names if about.get(name, {}).get("Mask") == "combined"]
+        elif len(names) > COMPCOR_COMPONENTS:
+            raise DataError(f"{sidecar} is missing: only it tells the CompCor masks apart.")
+        if not names:
+            raise DataError(f"{self.path} has no aCompCor components. Choose another --denoise.")
+        names.sort(key=lambda name: int(name.rpartition("_")[2]))
+        # The components come from high-passed data, so they hold only beside those cosines.
+        return names[:COMPCOR_COMPONENTS] + [n for n in self.table if n.startswith("cosine")]
+
+    def _column(self, name: str) -> Array | None:
+        """A column, worked out from its base if it is an expansion that the table lacks."""
+        if name in self.table:
+            return self.table[name].to_numpy()
+        base, _, last = name.rpartition("_")
+        if last not in ("power2", "derivative1") or (values := self._column(base)) is None:
+            return None
+        return values**2 if last == "power2" else np.diff(values, prepend=np.nan)
+
+
+def read_confounds(path: Path, n_volumes: int) -> Confounds:
+    table = read_numeric_table(path).rename(columns=_modern_name)
+    if len(table) != n_volumes:
+        raise DataError(
+            f"{path} has {len(table)} rows, but the image has {n_volumes} volumes. "
+            "They must come from the same fMRIPrep run."
+        )
+    return Confounds(path, table.loc[:, ~table.columns.duplicated()])
+
+
+def _modern_name(name: str) -> str:
+    """``RotX`` as ``rot_x``, ``aCompCor00`` as ``a_comp_cor_00``, and so on."""
+    if name in ("X", "Y", "Z"):
+        return f"trans_{name.lower()}"
+    if name.islower():
+        return name
+    return re.sub(r"(?<=[a-z])(?=[A-Z\d])", "_", name).lower()

@@ -1,0 +1,219 @@
+"""Finding each run's files, by their entities, in the raw and the fMRIPrep dataset."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_app.core.errors import MissingInputError, NothingSelectedError, UsageError, listing
+from bids_app.core.progress import log
+from bids_app.inputs.selection import choose_space, select
+from bids_app.outputs.dataset import made_by_us
+from bids_app.outputs.names import (
+    RUN_KEYS,
+    Entities,
+    has_entities,
+    parse_name,
+    stem,
+    subject_files,
+    subjects_in,
+)
+from bids_app.settings.model import Settings
+
+NIFTI = (".nii.gz", ".nii")
+_USED = re.compile(r"(bold|mask|events|timeseries|regressors|preproc|confounds)\.")
+#: Names from before fMRIPrep 20.2, and what they are called since.
+_RENAMED = (
+    (r"_bold_(space-[^_]+)_preproc\.", r"_\1_desc-preproc_bold."),
+    (r"_bold_(space-[^_]+)_brainmask\.", r"_\1_desc-brain_mask."),
+    (r"_bold_confounds\.|_desc-confounds_regressors\.", "_desc-confounds_timeseries."),
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    entities: Entities
+
+
+@dataclass(frozen=True)
+class Run:
+    """One acquisition's files. ``sidecars`` run from the most general to the one that decides.
+
+    ``earlier`` are the BOLD files of the runs before it in its series, for cumulative onsets.
+    """
+
+    entities: Entities
+    space: str
+    bold: Path
+    mask: Path | None
+    confounds: Path | None
+    events: Path | None
+    sidecars: tuple[Path, ...]
+    earlier: tuple[Path, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return stem(self.entities)
+
+    @property
+    def files(self) -> list[Path]:
+        return [p for p in (self.bold, self.mask, self.confounds, self.events, *self.sidecars) if p]
+
+
+def raw_root(bids_dir: Path) -> Path:
+    """The raw dataset: ``BIDS_DIR``, unless that is a derivative that ships its source."""
+    if not bids_dir.is_dir():
+        raise MissingInputError(f"BIDS_DIR {bids_dir} is not a folder. Is it mounted?")
+    nested = bids_dir / "sourcedata" / "raw"
+    return nested if nested.is_dir() and _is_preprocessed(bids_dir) else bids_dir
+
+
+def preprocessed_root(settings: Settings) -> Path:
+    given = settings.derivatives
+    if given and not given.is_dir():
+        raise MissingInputError(f"--derivatives {given} is not a folder. Is it mounted?")
+    start, below = given or settings.bids_dir, given or settings.bids_dir / "derivatives"
+    if _is_preprocessed(start):
+        return start
+    candidates = [below, *sorted(below.glob("*/")), *sorted(below.glob("*/fmriprep*/"))]
+    found = [folder for folder in candidates if _is_preprocessed(folder)]
+    if len(found) > 1:
+        raise UsageError(f"Several fMRIPrep folders: {listing(found)}. Choose with --derivatives.")
+    if not found:
+        raise MissingInputError(
+            f"No fMRIPrep output in {below}. Run fMRIPrep, or name its folder with --derivatives."
+        )
+    return found[0]
+
+
+def _is_preprocessed(root: Path) -> bool:
+    if made_by_us(root):
+        return False
+    for folder in root.glob("sub-*/"):
+        names = [path.name for path in subject_files(root, folder.name[4:])]
+        if any(re.search(r"preproc(_bold)?\.nii|[-_]confounds[._]|\.dtseries\.", n) for n in names):
+            return True
+        if names:
+            return False
+    return False
+
+
+def find_runs(settings: Settings) -> list[Run]:
+    """The selected runs, in one space. Only the selected subjects' folders are listed."""
+    raw, preprocessed = raw_root(settings.bids_dir), preprocessed_root(settings)
+    subjects = list(settings.participant_label) or subjects_in(preprocessed)
+    if absent := [label for label in subjects if not (preprocessed / f"sub-{label}").is_dir()]:
+        raise NothingSelectedError(
+            f"{preprocessed} has no subject {listing(absent)}. "
+            f"It has: {listing(subjects_in(preprocessed))}."
+        )
+    derived = {label: _index(subject_files(preprocessed, label)) for label in subjects}
+    series = [file for files in derived.values() for file in files if _is_series(file.entities)]
+    if not series:
+        _explain_no_series(preprocessed, [file for files in derived.values() for file in files])
+    chosen = _one_per_run(choose_space(select(series, settings), settings.space))
+    if without := sorted(set(subjects) - {file.entities["sub"] for file in chosen}):
+        log.warning(f"No selected run in {listing(f'sub-{label}' for label in without)}.")
+    raw_top, derived_top = _index(sorted(raw.glob("*"))), _index(sorted(preprocessed.glob("*")))
+    sources = {label: raw_top + _index(subject_files(raw, label)) for label in subjects}
+    return [
+        _gather(bold, sources[bold.entities["sub"]], derived_top + derived[bold.entities["sub"]])
+        for bold in chosen
+    ]
+
+
+def _index(paths: Iterable[Path]) -> list[Found]:
+    found = []
+    for path in paths:
+        if _USED.search(name := path.name) and not name.startswith("."):
+            for old, new in _RENAMED:
+                name = re.sub(old, new, name)
+            found.append(Found(path, parse_name(name)))
+    return found
+
+
+def _is_series(entities: Entities) -> bool:
+    return (
+        has_entities(entities, {"desc": "preproc", "suffix": "bold"})
+        and entities.get("extension") in NIFTI
+        and "echo" not in entities
+        and entities.get("part", "mag") == "mag"
+    )
+
+
+def _explain_no_series(root: Path, files: Sequence[Found]) -> None:
+    if any(file.path.name.endswith((".dtseries.nii", ".func.gii")) for file in files):
+        raise MissingInputError(
+            f"{root} has BOLD on surfaces only. Run fMRIPrep with --output-spaces "
+            "MNI152NLin2009cAsym."
+        )
+    raise MissingInputError(
+        f"{root} has no preprocessed BOLD (desc-preproc_bold.nii.gz). fMRIPrep's --level minimal "
+        "writes none: run it with --level full."
+    )
+
+
+def _one_per_run(series: Sequence[Found]) -> list[Found]:
+    """Of a run's resolutions, the one that most runs have; among equals, the first by name."""
+    counts: dict[str, int] = defaultdict(int)
+    versions = defaultdict(list)
+    for file in series:
+        counts[file.entities.get("res", "")] += 1
+        versions[stem(_run_entities(file.entities))].append(file)
+    chosen = [
+        min(files, key=lambda f: (-counts[f.entities.get("res", "")], f.entities.get("res", "")))
+        for files in versions.values()
+    ]
+    return sorted(chosen, key=_run_order)
+
+
+def _run_entities(entities: Entities, *without: str) -> dict[str, str]:
+    return {key: entities[key] for key in RUN_KEYS if key in entities and key not in without}
+
+
+def _run_order(file: Found) -> tuple[str, str]:
+    return stem(_run_entities(file.entities, "run")), file.entities.get("run", "").zfill(9)
+
+
+def _gather(bold: Found, sources: Sequence[Found], derived: Sequence[Found]) -> Run:
+    def last(paths: list[Path]) -> Path | None:
+        return paths[-1] if paths else None
+
+    same_run = [
+        f for f in derived if has_entities(f.entities, _run_entities(bold.entities, "part"))
+    ]
+    in_space = [f for f in same_run if f.entities.get("space") == bold.entities.get("space")]
+    same_series = {k: v for k, v in bold.entities.items() if k != "run"}
+    earlier = [f for f in derived if has_entities(f.entities, same_series)]
+    return Run(
+        entities=_run_entities(bold.entities),
+        space=bold.entities.get("space", ""),
+        bold=bold.path,
+        mask=last(_applying(bold, in_space, "mask", NIFTI, desc="brain")),
+        confounds=last(_applying(bold, same_run, "timeseries", (".tsv",), desc="confounds")),
+        events=last(_applying(bold, [*derived, *sources], "events", (".csv", ".xlsx", ".tsv"))),
+        sidecars=tuple(
+            path
+            for files in (sources, derived)
+            for path in _applying(bold, files, "bold", (".json",))
+        ),
+        earlier=tuple(f.path for f in earlier if _run_order(f) < _run_order(bold)),
+    )
+
+
+def _applying(
+    bold: Found, files: Sequence[Found], suffix: str, extensions: Sequence[str], **own: str
+) -> list[Path]:
+    """Files that apply to a run by the inheritance principle, the most specific last."""
+    entities = {**bold.entities, **own, "suffix": suffix}
+    matching = [
+        file
+        for file in files
+        if file.entities.get("suffix") == suffix
+        and (extension := file.entities.get("extension")) in extensions
+        and has_entities(file.entities, own)
+        and has_entities({**entities, "extension": str(extension)}, file.entities)
+    ]
+    return [file.path for file in sorted(matching, key=lambda file: len(file.entities))]

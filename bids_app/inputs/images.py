@@ -1,0 +1,140 @@
+"""Three-dimensional images: reading them, and moving them between grids."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+from isal.igzip_lib import IsalError
+from nibabel.nifti1 import data_type_codes
+from nibabel.spatialimages import HeaderDataError
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Grid, Voxels
+from bids_app.core.errors import DataError
+from bids_app.inputs.files import require
+
+#: Limits on what a header may claim: a 0.5 mm whole head, and hours at the shortest TR.
+MAX_VOXELS = 100_000_000
+MAX_VOLUMES = 50_000
+
+_UNREADABLE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    ValueError,
+    IsalError,
+    HeaderDataError,
+)
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[tuple[Any, IO[bytes]]]:
+    """Yield a NIfTI header and a stream that stands at the first voxel."""
+    opener: Any = igzip.open if path.name.endswith(".gz") else open
+    try:
+        with opener(require(path), "rb") as stream:
+            start = stream.read(nib.Nifti2Header.sizeof_hdr)
+            kind = nib.Nifti2Header if start[4:7] == b"n+2" else nib.Nifti1Header
+            if not kind.may_contain_header(start):
+                raise ValueError("no NIfTI header")
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            _check_header(header, path)
+            stream.seek(max(header.get_data_offset(), kind.single_vox_offset))
+            yield header, stream
+    except _UNREADABLE as error:
+        raise DataError(f"{path} is truncated or corrupt ({error}). Fetch it again.") from error
+
+
+def _check_header(header: Any, path: Path) -> None:
+    shape = header.get_data_shape()
+    if len(shape) < 3 or min(shape) < 1 or int(header["datatype"]) not in data_type_codes:
+        raise ValueError(f"a header with shape {shape}")
+    if header.get_data_dtype().kind not in "iuf":
+        raise DataError(f"{path} does not hold real numbers.")
+    if np.prod(shape[:3], dtype=float) > MAX_VOXELS or volume_count(header) > MAX_VOLUMES:
+        raise DataError(
+            f"{path} has shape {shape}; the limits are {MAX_VOXELS:,} voxels and "
+            f"{MAX_VOLUMES:,} volumes."
+        )
+
+
+def volume_count(header: Any) -> int:
+    return int(np.prod(header.get_data_shape()[3:], dtype=float))
+
+
+def grid_of(header: Any, space: str) -> Grid:
+    return Grid(tuple(map(int, header.get_data_shape()[:3])), header.get_best_affine(), space)
+
+
+def read_shape(path: Path, space: str = "") -> tuple[Grid, int]:
+    """An image's grid and number of volumes, from its header alone."""
+    with open_image(path) as (header, _):
+        return grid_of(header, space), volume_count(header)
+
+
+def stored_volumes(header: Any, stream: Any) -> Iterator[Array]:
+    """Each volume ``(z, y, x)`` as it is stored, unscaled, in one buffer that is reused."""
+    volume = np.empty(header.get_data_shape()[2::-1], dtype=header.get_data_dtype())
+    buffer = volume.reshape(-1).view(np.uint8)
+    for _ in range(volume_count(header)):
+        if stream.readinto(buffer) < volume.nbytes:
+            raise EOFError("it ends early")
+        yield volume
+    stream.read(1)  # Reaching the end is what verifies the checksum.
+
+
+def apply_scaling(header: Any, values: Array) -> Array:
+    """Turn stored float32 values into real ones, in place."""
+    slope, intercept = header.get_slope_inter()
+    if slope not in (None, 1):
+        values *= np.float32(slope)
+    if intercept:
+        values += np.float32(intercept)
+    return values
+
+
+def read_maps(path: Path, space: str = "") -> tuple[Grid, Array]:
+    """An image's grid and its volumes, float32 ``(volumes, grid.size)``."""
+    with open_image(path) as (header, stream):
+        grid = grid_of(header, space)
+        values = np.empty((volume_count(header), grid.size), dtype=np.float32)
+        for number, volume in enumerate(stored_volumes(header, stream)):
+            values[number] = volume.ravel()
+        return grid, apply_scaling(header, values)
+
+
+def read_map(path: Path, space: str = "") -> tuple[Grid, Array]:
+    """A single volume's grid and values, float32 ``(grid.size,)``."""
+    grid, values = read_maps(path, space)
+    if len(values) > 1:
+        raise DataError(f"{path} has {len(values)} volumes where one is expected.")
+    return grid, values[0]
+
+
+def read_mask(path: Path, grid: Grid) -> Voxels:
+    source, values = read_map(path)
+    return Voxels(grid, np.flatnonzero(resample(values, source, grid, nearest=True) > 0))
+
+
+def resample(values: Array, source: Grid, target: Grid, nearest: bool = False) -> Array:
+    """Move a flat map to another grid. NaN marks what is missing, in it and in the result."""
+    if source.matches(target):
+        return values
+    from scipy.ndimage import affine_transform
+
+    # Rounding makes a flip or a whole-voxel shift an exact copy.
+    mapping = np.round(np.linalg.solve(source.affine, target.affine), 5)
+
+    def moved(flat: Array) -> Array:
+        volume = flat.reshape(source.shape, order="F").astype(np.float32)
+        order = 0 if nearest else 1
+        return affine_transform(
+            volume, mapping, output_shape=target.shape, order=order, mode="grid-constant"
+        ).ravel(order="F")
+
+    known = np.isfinite(values)
+    weight = moved(known)
+    return np.where(weight > 0.5, moved(np.where(known, values, 0)) / weight.clip(0.5), np.nan)

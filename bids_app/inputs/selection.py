@@ -1,0 +1,89 @@
+"""Choosing files by session, task, space and BIDS filter, alike at both levels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from bids_app.core.columns import NATIVE_SPACES
+from bids_app.core.errors import NothingSelectedError, UsageError, choose, listing, suggestion
+from bids_app.inputs.files import read_json
+from bids_app.outputs.names import KEYS, RUN_KEYS, Entities, has_entities, parse_name, same_label
+from bids_app.settings.model import Settings
+
+DEFAULT_SPACE = "MNI152NLin2009cAsym"
+
+
+class HasEntities(Protocol):
+    @property
+    def entities(self) -> Entities: ...
+
+
+File = TypeVar("File", bound=HasEntities)
+
+
+def select(files: Sequence[File], settings: Settings) -> list[File]:
+    """The files that the settings' filters let through; an error names a filter that kills all."""
+    filters: list[tuple[str, Sequence[Any]]] = [
+        ("ses", settings.session_label),
+        ("task", settings.task),
+        *(_read_filter(settings.bids_filter_file) if settings.bids_filter_file else []),
+    ]
+    kept = list(files)
+    for key, wanted in filters:
+        present = {file.entities[key] for file in kept if key in file.entities}
+        if wanted and not (kept := [f for f in kept if _allows(key, f.entities.get(key), wanted)]):
+            hint = suggestion(str(wanted[0]), sorted(present))
+            raise NothingSelectedError(f"Nothing has {key}-{listing(wanted)}. {hint}")
+    for name in settings.ignore_runs:
+        ignored = {key: label for key, label in parse_name(name).items() if key in RUN_KEYS}
+        if not ignored:
+            raise UsageError(f"--ignore-runs {name}: give entities, such as sub-07_run-2.")
+        kept = [file for file in kept if not has_entities(file.entities, ignored)]
+    if not kept:
+        raise NothingSelectedError("--ignore-runs leaves no run.")
+    return kept
+
+
+def _read_filter(path: Path) -> list[tuple[str, list[Any]]]:
+    keys = {key: key for key in KEYS} | {name: key for key, name in RUN_KEYS.items()}
+    query = read_json(path).get("bold", {})
+    if not isinstance(query, dict):
+        raise UsageError(f"{path}: 'bold' must map entities to values.")
+    return [
+        (keys[choose(name, keys, f"entity (in {path})")], v if isinstance(v, list) else [v])
+        for name, v in query.items()
+        if name not in ("datatype", "suffix", "extension")
+    ]
+
+
+def _allows(key: str, label: str | None, wanted: Sequence[Any]) -> bool:
+    """Values are as in fMRIPrep's filters: null demands absence, and "*" presence."""
+    if label is None:
+        return None in wanted
+    return any(
+        value == "*" or same_label(key, label.casefold(), str(value).casefold()) for value in wanted
+    )
+
+
+def choose_space(files: Sequence[File], wanted: str | None) -> list[File]:
+    """The files in one space: the one asked for, or else the most standard."""
+    spaces = sorted({file.entities.get("space", "") for file in files})
+    templates = [space for space in spaces if space not in NATIVE_SPACES]
+    modifiers: Entities = {}
+    if wanted:
+        name, _, rest = wanted.partition(":")
+        modifiers = parse_name(rest.replace(":", "_"))
+        try:
+            space = choose(name, spaces, "space")
+        except UsageError as error:
+            raise NothingSelectedError(str(error)) from None
+    elif DEFAULT_SPACE in spaces:
+        space = DEFAULT_SPACE
+    elif len(choices := templates or [s for s in spaces if s] or spaces) == 1:
+        space = choices[0]
+    else:
+        raise UsageError(f"The images are in several spaces: {listing(choices)}. Give --space.")
+    in_space = [file for file in files if file.entities.get("space", "") == space]
+    if not (chosen := [file for file in in_space if has_entities(file.entities, modifiers)]):
+        raise NothingSelectedError(f"No image is in {wanted}. Try --space {space}.")
+    return chosen

@@ -1,0 +1,1 @@
+"""Learners, and scikit-learn estimators over the same solvers: arrays in, arrays out."""

@@ -1,0 +1,44 @@
+"""Equal priors and probabilities, from held-out scores of the training rows."""
+
+import numpy as np
+
+from bids_app.core.arrays import Array, one_hot, ratio, softmax
+
+
+def balanced_weights(indicators: Array) -> Array:
+    """Row weights ``(..., rows)`` that make the classes of ``(..., rows, classes)`` equal."""
+    weights = ratio(indicators, indicators.sum(axis=-2, keepdims=True)).sum(axis=-1)
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def fit_slope(scores: Array, labels: Array) -> float:
+    """The factor that makes ``softmax(factor * scores)`` calibrated at equal priors.
+
+    Targets are smoothed as in Platt (1999), which keeps the factor finite for separable classes.
+    It stays positive, so probabilities always agree with the predicted class.
+    """
+    indicators = one_hot(labels, scores.shape[1])
+    weights, counts = balanced_weights(indicators), indicators.sum(axis=0)[labels, None]
+    targets = (counts * indicators + 1) / (counts + scores.shape[1])
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    spread = float(np.sqrt(np.mean(centred**2))) or 1.0
+    low, high = np.log(1e-3 / spread), np.log(1e3 / spread)
+    for _ in range(30):  # The log loss is convex in the factor: bisect its derivative.
+        middle = (low + high) / 2
+        rising = weights @ ((softmax(np.exp(middle) * centred) - targets) * centred).sum(axis=1) > 0
+        low, high = (low, middle) if rising else (middle, high)
+    return float(np.exp(low))
+
+
+def real_share(gram: Array, member: Array) -> float:
+    """How much of the squared distance between two class means is not sampling noise, 0 to 1.
+
+    With more features than rows, an intercept that balances the training scores mostly encodes
+    the class sizes. Scaled by this share, it is the equal-priors intercept for new rows.
+    """
+    contrast = member / member.sum() - ~member / (~member).sum()
+    distance, noise = contrast @ gram @ contrast, 0.0
+    for rows in (member, ~member):
+        within, count = gram[np.ix_(rows, rows)], rows.sum()
+        noise += (np.trace(within) - within.sum() / count) / (count * max(count - 1, 1))
+    return float(np.clip(1 - noise / distance, 0, 1)) if distance > 0 else 0.0

@@ -1,0 +1,1 @@
+"""File names, atomic writes, and reading results back."""

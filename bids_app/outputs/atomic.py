@@ -1,0 +1,71 @@
+"""Writes that either finish or leave nothing under the final name."""
+
+import json
+import math
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.errors import CannotWriteError
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to write a file or folder at, and move it to ``path`` on success."""
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if temporary.is_dir() and path.exists():
+            with staged_removal(path):
+                temporary.rename(path)
+        else:
+            temporary.replace(path)
+    except OSError as error:
+        raise CannotWriteError(
+            f"Cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
+        ) from error
+    finally:
+        if temporary.is_dir():
+            shutil.rmtree(temporary, ignore_errors=True)
+        elif temporary.exists():
+            temporary.unlink()
+
+
+@contextmanager
+def staged_removal(folder: Path) -> Iterator[None]:
+    """Move a folder aside, and delete it only once its replacement is in place."""
+    aside = folder.rename(folder.with_name(f".{uuid.uuid4().hex[:12]}.old"))
+    yield
+    shutil.rmtree(aside)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with staged(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(plain(document), indent=2, ensure_ascii=False) + "\n")
+
+
+def plain(value: Any) -> Any:
+    """A value in JSON's own types; a number that is not finite becomes null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

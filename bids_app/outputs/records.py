@@ -1,0 +1,73 @@
+"""The record that marks one subject's features of one task as finished.
+
+It is written last and deleted first, so files that it does not list are never taken for results.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from bids_app.core.errors import DataError
+from bids_app.outputs.atomic import write_json
+from bids_app.outputs.names import FORMAT_VERSION, Entities, file_name, subject_folder
+
+
+@dataclass(frozen=True)
+class Record:
+    """``inputs`` maps file names to size and modification time; ``outputs`` paths to sizes.
+
+    ``runs`` has, for each run's stem: ``volumes``, ``repetition_time``, ``censored`` (volume
+    numbers), ``minutes`` kept, ``mean_fd``, ``trials`` by condition, and ``notes``.
+    """
+
+    family: str
+    entities: Entities
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, list[int]]
+    outputs: Mapping[str, int]
+    runs: Mapping[str, Mapping[str, Any]]
+    version: str
+    format_version: int = FORMAT_VERSION
+
+    def is_whole(self, root: Path) -> bool:
+        sizes = ((root / name, size) for name, size in self.outputs.items())
+        return all(path.is_file() and path.stat().st_size == size for path, size in sizes)
+
+    def save(self, root: Path) -> None:
+        write_json(record_path(root, self.family, self.entities), asdict(self))
+
+    def delete(self, root: Path) -> None:
+        record_path(root, self.family, self.entities).unlink(missing_ok=True)
+        for name in self.outputs:
+            if (root / name).parent.resolve().is_relative_to(root.resolve()):
+                (root / name).unlink(missing_ok=True)
+
+
+def record_path(root: Path, family: str, entities: Entities) -> Path:
+    return root / subject_folder(entities) / file_name("record", {**entities, "label": family})
+
+
+def read_record(path: Path) -> Record | None:
+    """The record at a path; none if it is absent or damaged."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        require_known_format(content["format_version"], path)
+        return Record(**content)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def require_known_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {version}, and this fmripredict reads up to "
+            f"{FORMAT_VERSION}. Upgrade fmripredict."
+        )
+
+
+def fingerprints(paths: Iterable[Path]) -> dict[str, list[int]]:
+    """Size and modification time by file name, so that a dataset may be mounted anywhere."""
+    stats = {path.name: path.stat() for path in paths if path.exists()}
+    return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}

@@ -1,0 +1,119 @@
+"""Maps and tables, named from the table of names, each with its sidecar."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from isal import igzip
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Edges, Voxels
+from bids_app.core.findings import Findings, ResultMap, ResultTable
+from bids_app.core.labels import to_label
+from bids_app.outputs.atomic import write_bytes, write_json, write_text
+from bids_app.outputs.names import Entities, file_name, sidecar_of, subject_folder
+
+# Text that a spreadsheet would run as a formula. Signed numbers are not.
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$)")
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes files that share entities and sidecar metadata, and lists them in ``written``."""
+
+    root: Path
+    entities: Entities
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    written: list[Path] = field(default_factory=list)
+
+    def about(self, entities: Entities, **metadata: Any) -> "Writer":
+        """A writer with further entities and metadata that adds to the same list."""
+        return replace(
+            self, entities={**self.entities, **entities}, metadata={**self.metadata, **metadata}
+        )
+
+    def path(self, kind: str, **entities: str) -> Path:
+        merged = {**self.entities, **entities}
+        folder = subject_folder(merged) if "sub" in merged else Path()
+        return self.root / folder / file_name(kind, merged)
+
+    def image(
+        self, kind: str, voxels: Voxels, values: Array, description: str, **entities: str
+    ) -> Path:
+        """Write values ``(voxels,)`` or ``(maps, voxels)``; the rest of the grid is zero."""
+        grid = voxels.grid
+        path = self.path(kind, space=grid.space, **entities)
+        dtype = np.uint8 if values.dtype == bool else np.float32
+        whole = voxels.spread(values.astype(dtype, copy=False))
+        image = nib.Nifti1Image(whole.T.reshape(grid.shape + values.shape[:-1], order="F"), None)
+        image.set_sform(grid.affine, code="aligned")
+        image.set_qform(grid.affine, code="aligned")
+        image.header.set_xyzt_units("mm")
+        content = image.to_bytes()
+        write_bytes(path, igzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)
+        return self.describe(path, Description=description)
+
+    def table(self, kind: str, table: ResultTable, **entities: str) -> Path:
+        path = self.path(kind, **entities)
+        write_text(path, _as_tsv(pd.DataFrame(table.rows)))
+        meanings = {name: {"Description": text} for name, text in table.meanings.items()}
+        return self.describe(path, Description=table.description, **meanings)
+
+    def document(self, kind: str, content: Mapping[str, Any], **entities: str) -> Path:
+        path = self.path(kind, **entities)
+        write_json(path, content)
+        self.written.append(path)
+        return path
+
+    def describe(self, path: Path, /, **fields: Any) -> Path:
+        """Give a written file its sidecar, and list both."""
+        write_json(sidecar_of(path), {**fields, **self.metadata})
+        self.written.extend([path, sidecar_of(path)])
+        return path
+
+    def findings(self, findings: Findings) -> None:
+        """Write every table and map, then the metrics."""
+        for suffix, table in findings.tables.items():
+            self.table("table", table, suffix=suffix)
+        for result in findings.maps:
+            self._result_map(result)
+        sentences = {"summary": findings.summary, "warnings": findings.warnings}
+        self.document("metrics", findings.metrics | sentences)
+
+    def _result_map(self, result: ResultMap) -> None:
+        columns, text = result.columns, result.description
+        entities = {"stat": result.stat, "contrast": to_label(result.contrast)}
+        if isinstance(columns, Voxels):
+            self.image(result.kind, columns, result.values, text, **entities)
+        elif isinstance(columns, Edges):
+            matrix = pd.DataFrame(columns.square(result.values), columns=columns.regions)
+            matrix.insert(0, "region", columns.regions, allow_duplicates=True)
+            located = self.about({}, RegionCoordinates=columns.coordinates)
+            located.table("relmat", ResultTable(matrix, text), **entities)
+        else:
+            rows = {"variable": columns.names, result.stat: result.values}
+            self.table("variables", ResultTable(rows, text), **entities)
+
+
+def _as_tsv(frame: pd.DataFrame) -> str:
+    if len(frame.columns) and all(dtype.kind == "f" for dtype in frame.dtypes):
+        # Time series and designs: one format call a row is several times faster than pandas.
+        row_format = "\t".join(["%.8g"] * frame.shape[1]) + "\n"
+        body = "".join(row_format % tuple(row) for row in frame.to_numpy().tolist())
+        return "\t".join(map(_as_text, frame.columns)) + "\n" + body.replace("nan", "n/a")
+    frame = frame.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.map(_as_text))
+    return frame.rename(columns=_as_text).to_csv(
+        sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n"
+    )
+
+
+def _as_text(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = re.sub(r"[\t\r\n]+", " ", cell) or "n/a"
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,1 @@
+"""One typed, frozen model of every option, and the ways to fill it."""

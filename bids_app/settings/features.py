@@ -1,0 +1,83 @@
+"""Options that say how features are made."""
+
+from typing import Literal
+
+from pydantic import field_validator
+
+from bids_app.core.errors import choose
+from bids_app.core.registry import FAMILIES
+from bids_app.settings.options import Assignments, OptionGroup, option
+
+
+class FeatureOptions(OptionGroup):
+    """Features"""
+
+    features: tuple[str, ...] = option(
+        (),
+        f"Feature families: {', '.join(FAMILIES)}. Participant default: the standard ones that "
+        "the data allow. Group default: glm if there are effect maps, else connectivity; several "
+        "are fused.",
+        "FAMILY",
+    )
+    condition_column: str = option(
+        "trial_type", "The column of the events that names the conditions.", "COL"
+    )
+    baseline: tuple[str, ...] = option((), "Conditions to leave unmodelled.", "CONDITION")
+    contrast: Assignments = option(
+        {}, "Named contrasts, such as 'faces=(happy + sad)/2 - neutral'.", "NAME=EXPR"
+    )
+    conditions: tuple[str, ...] = option(
+        (),
+        "Conditions or contrasts whose maps are the group level's features. Default: those that "
+        "at least four in five subjects have.",
+        "CONDITION",
+    )
+    onsets: Literal["seconds", "milliseconds", "cumulative"] = option(
+        "seconds", "How onsets are written: from each run's start, or cumulative over runs."
+    )
+    slice_time_ref: float | None = option(
+        None,
+        "When a volume counts as acquired, as a fraction of the TR. Default: the sidecar's "
+        "StartTime.",
+        "FRACTION",
+        ge=0,
+        le=1,
+    )
+    smoothing_fwhm: float = option(6.0, "Gaussian smoothing of voxel features.", "MM", ge=0, le=50)
+    hrf: Literal["spm", "glover"] = option("spm", "The haemodynamic response.")
+    hrf_derivatives: Literal["none", "time", "dispersion"] = option(
+        "none", "Also model the response's time derivative, or its time and dispersion derivatives."
+    )
+    high_pass_period: float = option(
+        128.0, "Remove drifts slower than this; 0 removes none.", "SECONDS", ge=0
+    )
+    low_pass_hz: float | None = option(
+        None, "Remove faster fluctuations from time series (not from the GLM).", "HZ", gt=0
+    )
+    noise_model: Literal["ar1", "ols"] = option("ar1", "The GLM's temporal noise model.")
+    fd_threshold: float | None = option(
+        None, "Censor volumes with a larger framewise displacement.", "MM", gt=0
+    )
+    denoise: tuple[str, ...] = option(
+        ("basic",),
+        "Confounds to regress out: presets basic (6 motion, CSF, white matter), motion, motion24, "
+        "acompcor or none, and any column of the confounds table.",
+        "NAME",
+    )
+    task_response: Literal["keep", "remove"] = option(
+        "keep", "Whether time series keep the modelled response to the task."
+    )
+    atlas: str | None = option(
+        None,
+        "A label image, or a TemplateFlow atlas such as Schaefer2018:200Parcels7Networks. "
+        "Default: Seitzman's 300 spheres.",
+        "FILE|NAME",
+    )
+    connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(
+        "tangent", "How time series become features."
+    )
+
+    @field_validator("features")
+    @classmethod
+    def _known_families(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(choose(name, FAMILIES, "feature family") for name in names))

@@ -1,0 +1,63 @@
+"""Every option in one frozen model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self, get_origin
+
+from pydantic import model_validator
+
+from bids_app.settings.features import FeatureOptions
+from bids_app.settings.inputs import CohortOptions, InputOptions
+from bids_app.settings.options import OptionGroup
+from bids_app.settings.prediction import PredictionOptions, ValidationOptions
+from bids_app.settings.running import RunningOptions
+
+
+class Settings(
+    InputOptions,
+    CohortOptions,
+    FeatureOptions,
+    PredictionOptions,
+    ValidationOptions,
+    RunningOptions,
+):
+    """The resolved settings of one analysis."""
+
+    bids_dir: Path = Path()
+    output_dir: Path = Path()
+    recipe: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _single_values_as_lists(cls, values: dict[str, Any]) -> dict[str, Any]:
+        lists = {n for n, f in cls.model_fields.items() if get_origin(f.annotation) is tuple}
+        return {
+            name: [value] if name in lists and not isinstance(value, list | tuple) else value
+            for name, value in values.items()
+        }
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some values changed."""
+        return self.model_copy(update=changes)
+
+    def values(self, names: Iterable[str]) -> dict[str, Any]:
+        """The named settings as JSON values."""
+        return self.model_dump(mode="json", include=set(names))
+
+
+GROUPS = [group for group in Settings.__bases__ if issubclass(group, OptionGroup)]
+#: Settings that can change a result.
+ANALYSIS_SETTINGS = [
+    name for group in GROUPS if group is not RunningOptions for name in group.model_fields
+]
+#: Those that a saved model keeps: none that could name a subject or a folder.
+MODEL_SETTINGS = [
+    name
+    for name in ANALYSIS_SETTINGS
+    if name == "task"
+    or name not in (*InputOptions.model_fields, *CohortOptions.model_fields, "test_set", "atlas")
+]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,93 @@
+"""The command line, generated from the settings model."""
+
+import argparse
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from bids_app import __version__
+from bids_app.core.errors import UsageError, suggestion
+from bids_app.settings.model import GROUPS, flag
+from bids_app.settings.resolve import recipe_names
+
+USAGE = """fmripredict BIDS_DIR OUTPUT_DIR {participant,group} [options]
+       fmripredict --demo OUTPUT_DIR"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See fmripredict --help.")
+
+
+def parse(argv: list[str]) -> dict[str, Any]:
+    """The arguments that were given, by setting name."""
+    parser = build_parser()
+    given, unknown = parser.parse_known_args([_with_hyphens(word) for word in argv])
+    if unknown and unknown[0].startswith("-"):
+        name = unknown[0].split("=")[0]
+        hint = suggestion(name, parser._option_string_actions)
+        hint = hint if hint.startswith("Did") else "See fmripredict --help."
+        raise UsageError(f"There is no option {name}. {hint}")
+    if unknown:
+        parser.error(f"Unexpected argument '{unknown[0]}'")
+    return {name: value for name, value in vars(given).items() if value is not None}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="fmripredict",
+        usage=USAGE,
+        description="From fMRIPrep derivatives to a validated predictor. The participant level "
+        "extracts features; the group level trains, validates, explains and saves a model.",
+        epilog="Every option is also a key of the --config file, and takes '_' as well as '-'.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("bids_dir", nargs="?", metavar="BIDS_DIR", help="The raw dataset, or an fMRIPrep folder.")
+    add("output_dir", nargs="?", metavar="OUTPUT_DIR", help="Where results are written.")
+    add("level", nargs="?", metavar="LEVEL", help="participant or group.")
+    add("--version", action="version", version=f"fmripredict {__version__}")
+    add("--demo", type=Path, metavar="OUTPUT_DIR", help="Simulate a cohort and run both levels.")
+    add("--recipe", metavar="NAME", help=f"Preset settings: {', '.join(recipe_names())}.")
+    add("--config", type=Path, metavar="FILE", help="Settings in TOML; flags override them.")
+    for group in GROUPS:
+        section = parser.add_argument_group(group.__doc__)
+        for name, field in group.model_fields.items():
+            extra: Any = field.json_schema_extra
+            text = describe(field).replace("%", "%%")
+            section.add_argument(
+                flag(name), *extra["aliases"], dest=name, default=None, help=text, **shape(field)
+            )
+    return parser
+
+
+def describe(field: FieldInfo) -> str:
+    """An option's help, with its default where that is a value."""
+    default = field.default if isinstance(field.default, tuple) else (field.default,)
+    shown = [
+        f"{value:g}" if isinstance(value, float) else str(value)
+        for value in default
+        if value is not False and value not in (None, {})
+    ]
+    return f"{field.description}" + (f" Default: {' '.join(shown)}." if shown else "")
+
+
+def shape(field: FieldInfo) -> dict[str, Any]:
+    """How argparse collects an option's words; the settings model checks them."""
+    if field.annotation is bool:
+        return {"action": "store_true"}
+    extra: Any = field.json_schema_extra
+    origin, arguments = get_origin(field.annotation), get_args(field.annotation)
+    if origin is Literal:
+        return {"metavar": "{" + ",".join(map(str, arguments)) + "}"}
+    words = {"metavar": extra["metavar"] or "NAME"}
+    if origin in (tuple, dict):
+        nested = get_origin(arguments[0]) is tuple
+        return words | {"nargs": "+", "action": "append" if nested else "extend"}
+    return words
+
+
+def _with_hyphens(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if word.startswith("--") else word

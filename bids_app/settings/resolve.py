@@ -1,0 +1,84 @@
+"""From defaults, a recipe, a config file and flags to the settings of each analysis."""
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bids_app.core.errors import MissingInputError, UsageError, choose, suggestion
+from bids_app.settings.model import GROUPS, Settings, flag
+
+Values = dict[str, Any]
+_RECIPES = Path(str(files("bids_app.settings") / "recipes"))
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in _RECIPES.glob("*.toml"))
+
+
+def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
+    """One ``Settings`` for each analysis. Later wins: recipe, config file, flags.
+
+    An ``[[analysis]]`` table overrides its own file, and a config file's tables replace a
+    recipe's. Each set of ``decode`` conditions is an analysis of its own.
+    """
+    own, own_tables = _read(config) if config else ({}, [])
+    recipe: Values = {}
+    recipe_tables: list[Values] = []
+    if name := flags.get("recipe", own.get("recipe")):
+        flags = flags | {"recipe": choose(str(name), recipe_names(), "recipe")}
+        recipe, recipe_tables = _read(_RECIPES / f"{flags['recipe']}.toml")
+    if own_tables:
+        merged = [recipe | own | table | flags for table in own_tables]
+    else:
+        merged = [recipe | table | own | flags for table in recipe_tables or [{}]]
+    analyses: list[Settings] = []
+    for settings in map(_validate, merged):
+        for single in [settings.but(decode=(names,)) for names in settings.decode] or [settings]:
+            if single not in analyses:
+                analyses.append(single)
+    return analyses
+
+
+def _read(path: Path) -> tuple[Values, list[Values]]:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise MissingInputError(f"{path}: cannot read the config file: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    tables = document.pop("analysis", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path}: write each analysis under [[analysis]], with two brackets.")
+    return _normalise(document, path), [_normalise(table, path) for table in tables]
+
+
+def _normalise(table: Values, path: Path) -> Values:
+    """Spell keys as the model does, and read paths from the file's own folder."""
+    known = ["recipe", *(name for group in GROUPS for name in group.model_fields)]
+    values = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if name not in known:
+            raise UsageError(f"{path}: there is no setting '{key}'. {suggestion(name, known)}")
+        is_path = "Path" in str(Settings.model_fields[name].annotation)
+        if is_path and isinstance(value, list):
+            value = [path.parent / str(item) for item in value]
+        elif is_path or (name == "atlas" and (path.parent / str(value)).is_file()):
+            value = str(path.parent / str(value))
+        values[name] = value
+    return values
+
+
+def _validate(values: Values) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        faults = [
+            f"{flag(str(fault['loc'][0]))}: {fault['msg'].removeprefix('Value error, ')} "
+            f"(got {fault['input']!r})."
+            for fault in error.errors()
+        ]
+        raise UsageError("\n".join(faults)) from None

@@ -1,0 +1,1 @@
+"""Plans, the cross-validation loop, metrics and tests: arrays in, arrays out."""

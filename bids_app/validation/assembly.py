@@ -1,0 +1,79 @@
+"""From settings to the plan, the learner and the steps."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from itertools import product
+from typing import Any
+
+from bids_app.core import registry
+from bids_app.core.columns import Named
+from bids_app.core.errors import UsageError
+from bids_app.core.learning import Learner, Step
+from bids_app.core.samples import Block, Target
+from bids_app.features.preparation import Balance, Centre, RemoveCovariates, Standardise
+from bids_app.settings.model import Settings, flag
+from bids_app.validation.nested import Calibrated, Tuned
+from bids_app.validation.pipeline import Pipeline
+from bids_app.validation.plan import Plan
+
+
+def build_plan(settings: Settings) -> Plan:
+    within_unit = settings.decode or settings.cv_unit == "pair"
+    has_site = settings.site or settings.cv_unit == "site"
+    return Plan(
+        holdout={"site": "site", "run": "run"}.get(settings.cv_unit, "unit"),
+        folds=settings.folds if settings.cv == "kfold" else None,
+        repeats=settings.repeats,
+        exchange="unit" if within_unit else "site" if has_site else None,
+        seed=settings.random_seed,
+    )
+
+
+def model_class(settings: Settings) -> Any:
+    return registry.load(registry.MODELS[settings.model])
+
+
+def build_learner(settings: Settings, target: Target, plan: Plan) -> Learner:
+    """The chosen model, its fields filled from the settings of the same names."""
+    kind = model_class(settings)
+    if target.numeric and not kind.predicts_numbers:
+        raise UsageError(
+            f"--model {settings.model} tells classes apart, and '{target.name}' is a number. "
+            f"Choose another model, or give --categorical {target.name}."
+        )
+    names = [field.name for field in fields(kind) if field.name != "target"]
+    fixed = {name: getattr(settings, name) for name in names if name not in kind.tunable}
+    ranges = {name: getattr(settings, name) for name in kind.tunable if getattr(settings, name)}
+    grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
+    candidates = [kind(target, **fixed, **point) for point in grid]
+    choices = [" ".join(f"{flag(n)} {value:g}" for n, value in point.items()) for point in grid]
+    learner = Tuned(target, candidates, choices, plan) if len(grid) > 1 else candidates[0]
+    return learner if target.numeric or kind.calibrated else Calibrated(target, learner, plan)
+
+
+def build_pipeline(
+    settings: Settings,
+    learner: Learner,
+    blocks: Mapping[str, Block],
+    own_steps: Mapping[str, Sequence[Step]],
+) -> Pipeline:
+    """Each block goes through its family's ``own_steps``, then those that every matrix needs."""
+    takes = model_class(settings).takes
+    if takes != "matrix" and settings.covariates:
+        raise UsageError(f"--model {settings.model} cannot remove --covariates; use --audit.")
+    sizes = Counter(block.family for block in blocks.values())
+    steps = {}
+    for name, block in blocks.items():
+        steps[name] = chain = list(own_steps[block.family])
+        if takes == "matrix":
+            chain.append(Centre())
+            if settings.covariates:
+                chain.append(RemoveCovariates())
+            if isinstance(block.columns, Named):
+                chain.append(Standardise())
+            if len(sizes) > 1:
+                chain.append(Balance(1 / sizes[block.family]))
+        elif block.kind != takes:
+            raise UsageError(f"--model {settings.model} cannot use --features {block.family}.")
+    return Pipeline(steps, learner)

@@ -1,0 +1,98 @@
+"""95% intervals over the independent units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.arrays import Array, codes
+from bids_app.core.samples import Table, Target
+from bids_app.validation.metrics import measure
+from bids_app.validation.plan import BOOTSTRAP
+
+Z = 1.959964
+RESAMPLES = 400
+#: Held-out scores share their training sets, which about doubles the variance of a bootstrap.
+SHARED_TRAINING = 2.0
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One repeat's scores ``(rows, k)``, as ``measure`` takes them, and its probabilities."""
+
+    scores: Array
+    probabilities: Array | None
+
+
+def estimate(
+    target: Target,
+    labels: Array,
+    repeats: Sequence[HeldOut],
+    table: Table,
+    inflation: float,
+    seed: int,
+) -> dict[str, dict[str, Any]]:
+    """Each metric's ``value``, the mean over repeats, and ``ci``.
+
+    The variance is that of a single repeat under resampling of the units, times ``inflation``.
+    Repeats add no subjects, so they do not narrow it.
+    """
+    units = codes(table["unit"])
+    n_units = units.max() + 1
+    rng = np.random.default_rng([seed, BOOTSTRAP])
+    counts = rng.multinomial(n_units, np.full(n_units, 1 / n_units), RESAMPLES)
+    weights = np.vstack([np.ones(n_units), counts])[:, units]
+    measured = [
+        measure(
+            target,
+            labels[None],
+            one.scores[None],
+            weights,
+            None if one.probabilities is None else one.probabilities[None],
+            table.get("site"),
+        )
+        for one in repeats
+    ]
+    results = {}
+    for name in measured[0]:
+        values = np.array([metrics[name] for metrics in measured])
+        value, resampled = values[:, 0].mean(), values[:, 1:][:, np.isfinite(values[0, 1:])]
+        interval = None
+        if np.isfinite(value) and resampled.size and n_units > 1:
+            variance = inflation * resampled.var(axis=1).mean() * n_units / (n_units - 1)
+            cases = _cases(name, labels, units, target) / inflation
+            interval = _interval(name, value, variance, cases)
+        results[name] = {"value": float(value), "ci": interval, "p": None}
+    return results
+
+
+def _cases(name: str, labels: Array, units: Array, target: Target) -> Array:
+    """How many units, and how many rows, a proportion rests on."""
+    if target.numeric or name in ("accuracy", "brier"):
+        return np.array([units.max() + 1, len(units)], dtype=float)
+    members = [units[labels == k] for k in range(target.n_scores)]
+    sizes = np.array([[len(np.unique(own)), len(own)] for own in members], dtype=float)
+    if name in ("sensitivity", "specificity"):
+        return sizes[int(name == "sensitivity")]
+    balanced = len(sizes) ** 2 / (1 / sizes.clip(1)).sum(axis=0)
+    return np.minimum(balanced, [units.max() + 1, np.inf])
+
+
+def _interval(name: str, value: float, variance: float, cases: Array) -> list[float]:
+    half = Z * np.sqrt(variance) * np.array([-1, 1])
+    if name in ("r", "within_site_r"):
+        value = np.clip(value, -0.999999, 0.999999)
+        return np.tanh(np.arctanh(value) + half / (1 - value**2)).tolist()
+    if name == "r2":
+        return (1 - (1 - value) * np.exp(-half / max(1 - value, 1e-12))).tolist()
+    if name in ("mae", "brier"):
+        ends = value * np.exp(half / max(value, 1e-12))
+        return (ends.clip(max=1) if name == "brier" else ends).tolist()
+    # Wilson's interval at the sample size that gives this variance. A perfect score has none, and
+    # counts its units; an accuracy never counts for more than its rows.
+    n = value * (1 - value) / variance if variance > 1e-12 else cases[0]
+    n = min(n, cases[1] * (1.5 if name.endswith("auc") else 1))
+    centre = (value + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    reach = Z * np.sqrt(value * (1 - value) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+    return [float(max(0, min(centre - reach, value))), float(min(1, max(centre + reach, value)))]

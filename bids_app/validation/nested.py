@@ -1,0 +1,122 @@
+"""Learners that run the cross-validation loop within their training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, softmax
+from bids_app.core.findings import Findings
+from bids_app.core.learning import Fitted, Learner, Prediction
+from bids_app.core.samples import Samples
+from bids_app.features.preparation import Centre
+from bids_app.models.calibration import fit_slope
+from bids_app.validation.loop import Problem, held_out_scores
+from bids_app.validation.metrics import measure
+from bids_app.validation.pipeline import Pipeline
+from bids_app.validation.plan import INNER_FOLDS, Plan
+
+
+def inner_scores(learner: Learner, plan: Plan, train: Samples, labellings: Array) -> Array:
+    """Held-out scores of the training rows themselves, ``(labellings, rows, k)``."""
+    if len(np.unique(train.table["unit"])) < 2:
+        train = replace(train, table={**train.table, "unit": np.arange(len(train))})
+    steps = {name: [Centre()] if b.kind == "matrix" else [] for name, b in train.blocks.items()}
+    problem = Problem(train, labellings[0], Pipeline(steps, learner), plan.inner())
+    return held_out_scores(problem, labellings)
+
+
+@dataclass(frozen=True)
+class Calibrated(Learner):
+    """Adds probabilities to a classifier, from its held-out scores. The scores stay as they are."""
+
+    inner: Learner
+    plan: Plan
+
+    rotation_invariant: ClassVar[bool] = True
+    closed_form: ClassVar[bool] = True
+
+    def fit(self, train: Samples, labels: Array) -> Fitted:
+        scores = inner_scores(self.inner, self.plan, train, labels[None])[0]
+        fitted = self.inner.fit(train, labels)
+        return replace(fitted, params={**fitted.params, "slope": fit_slope(scores, labels)})
+
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
+        prediction = self.inner.predict(fitted, samples)
+        return replace(
+            prediction, probabilities=softmax(fitted.params["slope"] * prediction.scores)
+        )
+
+    def score_labellings(self, train: Samples, labellings: Array, test: Samples) -> Array:
+        return self.inner.score_labellings(train, labellings, test)
+
+    def cost(self, n_samples: int, n_features: int) -> float:
+        return self.inner.cost(n_samples, n_features)
+
+    def members(self) -> Sequence[Learner]:
+        return [self, *self.inner.members()]
+
+    def weights(self, fitted: Fitted) -> Array | None:
+        return self.inner.weights(fitted)
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        return self.inner.explain(fitted, folds, train, labels)
+
+
+@dataclass(frozen=True)
+class Tuned(Learner):
+    """The candidate with the best inner AUC or R²; of equals, the first. ``choices`` name them."""
+
+    candidates: Sequence[Learner]
+    choices: Sequence[str]
+    plan: Plan
+
+    rotation_invariant: ClassVar[bool] = True
+
+    def _best(self, train: Samples, labellings: Array) -> Array:
+        criterion = "r2" if self.target.numeric else "auc"
+        merits = [
+            measure(self.target, labellings, inner_scores(one, self.plan, train, labellings))
+            for one in self.candidates
+        ]
+        return np.nan_to_num([merit[criterion] for merit in merits]).round(9).argmax(axis=0)
+
+    def _chosen(self, fitted: Fitted) -> Learner:
+        return self.candidates[self.choices.index(fitted.params["choice"])]
+
+    def fit(self, train: Samples, labels: Array) -> Fitted:
+        best = int(self._best(train, labels[None])[0])
+        fitted = self.candidates[best].fit(train, labels)
+        return replace(fitted, params={**fitted.params, "choice": self.choices[best]})
+
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
+        return self._chosen(fitted).predict(fitted, samples)
+
+    def score_labellings(self, train: Samples, labellings: Array, test: Samples) -> Array:
+        best = self._best(train, labellings)
+        scores = np.empty((len(labellings), len(test), self.target.n_scores))
+        for number in np.unique(best):
+            own = best == number
+            scores[own] = self.candidates[number].score_labellings(train, labellings[own], test)
+        return scores
+
+    def cost(self, n_samples: int, n_features: int) -> float:
+        return INNER_FOLDS * sum(one.cost(n_samples, n_features) for one in self.candidates)
+
+    def members(self) -> Sequence[Learner]:
+        return [self, *(member for one in self.candidates for member in one.members())]
+
+    def weights(self, fitted: Fitted) -> Array | None:
+        return self._chosen(fitted).weights(fitted)
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        findings = self._chosen(fitted).explain(fitted, folds, train, labels)
+        chosen = [fold.params["choice"] for fold in folds]
+        counts = {choice: chosen.count(choice) for choice in self.choices}
+        findings.metrics["tuning"] = {"final": fitted.params["choice"], "folds": counts}
+        return findings

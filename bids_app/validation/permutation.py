@@ -1,0 +1,57 @@
+"""How many permutations to run, when to stop, and their p values."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.validation.loop import Problem
+from bids_app.validation.metrics import TESTED
+
+DEFAULT_PERMUTATIONS = 1000
+FEWEST_PERMUTATIONS = 99
+#: What the default count may cost, in the units of ``Learner.cost``.
+BUDGET = 1.2e11
+#: A sequential test stops once this many permutations did as well as the observed labels.
+EXCEEDANCES = 20
+LARGEST_BATCH = 1001
+
+
+def is_closed_form(problem: Problem) -> bool:
+    return all(learner.closed_form for learner in problem.pipeline.learner.members())
+
+
+def default_count(problem: Problem) -> int:
+    """A rule on the problem's size, never on the clock, so that results repeat on any machine."""
+    if is_closed_form(problem):
+        return DEFAULT_PERMUTATIONS
+    folds = sum(split.repeat == 0 for split in problem.splits)
+    each = folds * problem.pipeline.learner.cost(len(problem.samples), problem.samples.n_features)
+    affordable = [count for count in (DEFAULT_PERMUTATIONS, 499, 199) if count * each <= BUDGET]
+    return affordable[0] if affordable else FEWEST_PERMUTATIONS
+
+
+def batches(count: int, sequential: bool) -> Iterator[range]:
+    """Labelling numbers 0 to ``count``. A sequential test starts small, as it may soon stop."""
+    start, size = 0, 2 * EXCEEDANCES + 1 if sequential else LARGEST_BATCH
+    while count and start <= count:
+        yield range(start, min(start + size, count + 1))
+        start, size = start + size, min(2 * size, 200) if sequential else size
+
+
+def exceeds(name: str, statistics: Array) -> Array:
+    """Whether each permutation did as well as the observed labels, which come first."""
+    better = TESTED.get(name, 1) * statistics
+    return ~(better[1:] < better[0] - 1e-9)
+
+
+def settled(null: Mapping[str, Array]) -> bool:
+    return all(exceeds(name, values).sum() >= EXCEEDANCES for name, values in null.items())
+
+
+def p_value(name: str, statistics: Array, sequential: bool = False) -> float:
+    """The permutation p; if ``sequential``, that of Besag and Clifford (1991)."""
+    hits = np.flatnonzero(exceeds(name, statistics))
+    if sequential and len(hits) >= EXCEEDANCES:
+        return EXCEEDANCES / (int(hits[EXCEEDANCES - 1]) + 1)
+    return (len(hits) + 1) / len(statistics)

@@ -1,0 +1,80 @@
+"""Who is held out together, and whose labels may be exchanged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array, codes
+from bids_app.core.samples import Table
+
+INNER_FOLDS = 5
+# Separate random streams, so that asking for more of one thing changes no other.
+FOLDS, PERMUTATIONS, BOOTSTRAP, TEST_SET = range(4)
+
+
+@dataclass(frozen=True)
+class Split:
+    repeat: int
+    fold: int
+    train: Array
+    test: Array
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Splits and labellings as functions of a table, so that a plan also serves any subset of it.
+
+    Rows with one value in the column ``holdout`` stay together; ``folds=None`` leaves each value
+    out in turn. Labels are permuted among rows with one value in the column ``exchange``.
+
+    Splits never look at the labels. That is what makes it exact to reuse them for permutations:
+    folds stratified on the observed labels reject far too often.
+    """
+
+    holdout: str = "unit"
+    folds: int | None = 5
+    repeats: int = 1
+    exchange: str | None = None
+    seed: int = 0
+
+    def splits(self, table: Table) -> list[Split]:
+        groups = codes(table[self.holdout])
+        n_groups = groups.max() + 1
+        if self.folds is None or self.folds >= n_groups:
+            assignments = [np.arange(n_groups)]
+        else:
+            sites = np.zeros(n_groups, dtype=int)
+            if "site" in table and self.holdout != "site":
+                sites[groups] = codes(table["site"])
+            assignments = [
+                deal(sites, np.random.default_rng([self.seed, FOLDS, repeat])) % self.folds
+                for repeat in range(self.repeats)
+            ]
+        return [
+            Split(repeat, fold, np.flatnonzero(of_row != fold), np.flatnonzero(of_row == fold))
+            for repeat, of_row in enumerate(folds[groups] for folds in assignments)
+            for fold in range(of_row.max() + 1)
+        ]
+
+    def labellings(self, table: Table, labels: Array, numbers: Sequence[int]) -> Array:
+        """Labellings ``(len(numbers), rows)``. Number 0 is the observed one."""
+        blocks = codes(table[self.exchange]) if self.exchange else np.zeros(len(labels), dtype=int)
+        by_block = labels[np.argsort(blocks, kind="stable")]
+        return np.stack(
+            [
+                by_block[deal(blocks, np.random.default_rng([self.seed, PERMUTATIONS, number]))]
+                if number
+                else labels
+                for number in numbers
+            ]
+        )
+
+    def inner(self) -> "Plan":
+        """The plan for tuning and calibration within a training set."""
+        return replace(self, holdout="unit", folds=INNER_FOLDS, repeats=1)
+
+
+def deal(strata: Array, rng: np.random.Generator) -> Array:
+    """Each item's place in an order that goes stratum by stratum, at random within each."""
+    return np.argsort(np.lexsort((rng.random(len(strata)), strata)))

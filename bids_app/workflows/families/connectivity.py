@@ -1,0 +1,165 @@
+"""Denoised region time series, and the connectivity between regions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, chunks
+from bids_app.core.columns import Edges
+from bids_app.core.errors import DataError, ExpectedError, UsageError, choose, listing
+from bids_app.core.findings import ResultTable
+from bids_app.core.learning import Step
+from bids_app.core.progress import track
+from bids_app.core.samples import Block
+from bids_app.features.connectivity import Connectome, pooled_correlation, region_means
+from bids_app.features.design import Design
+from bids_app.inputs.atlases import atlas_label, load_atlas
+from bids_app.inputs.bold import Bold, Sampling
+from bids_app.inputs.discovery import Run
+from bids_app.inputs.files import read_json, require
+from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
+from bids_app.inputs.selection import choose_space
+from bids_app.inputs.tables import read_numeric_table
+from bids_app.outputs.names import Entities, sidecar_of
+from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.outputs.writer import Writer
+from bids_app.workflows.families.base import Family, Request, require_freedom
+from bids_app.workflows.families.maps import ROWS_PER_TASK, prefer_combined
+
+
+@dataclass(frozen=True)
+class ConnectivityFamily(Family):
+    name: ClassVar[str] = "connectivity"
+    standard: ClassVar[bool] = True
+    depends_on: ClassVar = (*CLEANING_SETTINGS, "low_pass_hz", "task_response")
+
+    @property
+    def uses_events(self) -> bool:
+        return self.settings.task_response == "remove"
+
+    @property
+    def variant(self) -> Entities:
+        return {"seg": atlas_label(self.settings.atlas)}
+
+    def recorded_settings(self, space: str) -> dict[str, Any]:
+        atlas = load_atlas(self.settings.atlas, space)
+        return super().recorded_settings(space) | {"atlas": f"{atlas.label} {atlas.checksum}"}
+
+    def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
+        if self.settings.atlas or runs[0].space.startswith("MNI"):
+            return None
+        return UsageError(
+            f"The default atlas is in MNI space, and the images are in {runs[0].space or 'native'} "
+            "space. Give an --atlas in that space, or another --space."
+        )
+
+    def _design(self, data: RunData) -> Design:
+        return data.design(task=self.uses_events, low_pass=True)
+
+    def _members(self, data: RunData) -> list[Array]:
+        return load_atlas(self.settings.atlas, data.grid.space).members(data.grid)
+
+    def check(self, data: RunData) -> None:
+        require_freedom(self._design(data), data)
+
+    def sampling(self, data: RunData) -> Sampling:
+        voxels = data.mask.subset(np.isin(data.mask.index, np.concatenate(self._members(data))))
+        if not len(voxels):
+            raise DataError(f"No region of the atlas lies in {data.run.mask}. Check its space.")
+        return Sampling(voxels)
+
+    def extract(self, data: RunData, bold: Bold, writer: Writer) -> None:
+        atlas, series = load_atlas(self.settings.atlas, data.grid.space), bold.series[self.name]
+        signals, coverage = region_means(
+            series.values, series.mean, series.voxels.index, self._members(data)
+        )
+        cleaned = self._design(data).residuals(signals)
+        cleaned[~data.kept] = np.nan
+        meaning = (
+            "Each region's denoised signal, in percent of its mean. Censored volumes, and regions "
+            "less than half covered, are n/a."
+        )
+        writer.about(
+            {},
+            SamplingFrequency=1 / data.repetition_time,
+            RegionCoordinates=atlas.coordinates.round(1),
+        ).table(
+            "timeseries", ResultTable(dict(zip(atlas.regions, cleaned.T, strict=True)), meaning)
+        )
+        rows = {"region": atlas.regions, "coverage": coverage}
+        writer.table("coverage", ResultTable(rows, "The share of each region's voxels with data."))
+
+    def find(self, store: FeatureStore) -> list[StoredFile]:
+        return [file for file in store.find(("_timeseries.tsv",), self.name) if _atlas_of(file)]
+
+    def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:
+        if self.settings.decode:
+            raise UsageError("--decode needs a map of each condition, which connectivity lacks.")
+        atlases = sorted({_atlas_of(file) for file in files})
+        if self.settings.atlas:
+            atlases = [choose(atlas_label(self.settings.atlas), atlases, "atlas")]
+        if len(atlases) > 1:
+            raise UsageError(f"There are time series of {listing(atlases)}. Choose with --atlas.")
+        own = [file for file in files if _atlas_of(file) == atlases[0]]
+        if any("space" in file.entities for file in own):
+            own = choose_space(own, self.settings.space)
+        # XCP-D also writes the runs concatenated, and they must not count twice.
+        return prefer_combined(own, self.settings.but(cv_unit="run"))
+
+    def load(self, request: Request) -> dict[str, Block]:
+        by_row = request.files_by_row()
+        edges = request.like[self.name] if request.like else _edges_of(request)
+        assert isinstance(edges, Edges)
+        size = len(edges.regions)
+        values, volumes = np.empty((len(by_row), size, size), np.float32), np.empty(len(by_row))
+        parts = list(chunks(len(by_row), ROWS_PER_TASK))
+        loaded = request.workers.map(_correlations, (by_row, edges.regions), parts)
+        for rows, part in zip(parts, track(loaded, len(parts), "Reading time series"), strict=True):
+            values[rows], volumes[rows] = part
+        return {self.name: Block(self.name, values, edges, "covariance", {"volumes": volumes})}
+
+    def steps(self, takes: str) -> list[Step]:
+        return [Connectome(self.settings.connectivity_kind)] if takes == "matrix" else []
+
+
+def _atlas_of(file: StoredFile) -> str:
+    """The parcellation; other tools tell an atlas's resolutions or denoisings apart by desc."""
+    entities = file.entities
+    name = entities.get("atlas", "") + entities.get("seg", "")
+    return name and name + entities.get("desc", "")
+
+
+def _edges_of(request: Request) -> Edges:
+    """The regions of the training subjects, in the order of the first that has the most."""
+    training = set(request.rows.loc[request.rows["split"] == "cv", "participant_id"])
+    headers = {}
+    for file in request.files:
+        if file.participant_id in training:
+            with require(file.path).open(encoding="utf-8-sig", errors="replace") as table:
+                headers[file.path] = [name.strip() for name in table.readline().split("\t")]
+    path = max(headers, key=lambda path: len(headers[path]))
+    if len(headers[path]) < 2:
+        raise DataError(f"{path} must have a tab-separated column for each of several regions.")
+    about = read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
+    centres = about.get("RegionCoordinates")
+    return Edges(tuple(headers[path]), None if centres is None else np.array(centres))
+
+
+def _correlations(
+    shared: tuple[Sequence[Sequence[StoredFile]], Sequence[str]], rows: slice
+) -> tuple[Array, Array]:
+    by_row, regions = shared
+    pooled = [
+        pooled_correlation([_series(file, regions) for file in files]) for files in by_row[rows]
+    ]
+    return np.array([r for r, _ in pooled], np.float32), np.array([n for _, n in pooled])
+
+
+def _series(file: StoredFile, regions: Sequence[str]) -> Array:
+    """A run's series ``(volumes, regions)``. Columns go by name, so a lost region shifts none."""
+    table = read_numeric_table(file.path)
+    if table.columns.has_duplicates or not table.columns.isin(regions).any():
+        raise DataError(f"{file.path} must name each region once, as the other subjects' files do.")
+    return table.reindex(columns=regions).to_numpy()

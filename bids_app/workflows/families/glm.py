@@ -1,0 +1,176 @@
+"""Effect maps of conditions and contrasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, ratio
+from bids_app.core.columns import Voxels
+from bids_app.core.errors import DataError, ExpectedError, MissingInputError, listing, suggestion
+from bids_app.core.findings import ResultTable
+from bids_app.core.labels import to_label
+from bids_app.core.samples import Block
+from bids_app.features.contrasts import parse_contrast
+from bids_app.features.design import Design
+from bids_app.features.glm import fit_glm, fixed_effects
+from bids_app.features.hrf import RESPONSE_SECONDS, responses
+from bids_app.inputs.bold import Bold, Sampling
+from bids_app.inputs.discovery import NIFTI, Run
+from bids_app.inputs.images import resample
+from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
+from bids_app.inputs.selection import choose_space
+from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.outputs.writer import Writer
+from bids_app.workflows.families import maps
+from bids_app.workflows.families.base import Family, Request, require_freedom
+
+#: A condition gets a map if the kept volumes saw this share of the peak of one trial's response.
+MIN_RESPONSE_SEEN = 0.25
+MAX_VARIANCE_INFLATION = 10
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Effects and variances by contrast, each ``(voxels,)``."""
+
+    voxels: Voxels
+    maps: dict[str, tuple[Array, Array]]
+    degrees_of_freedom: int
+
+
+def observed_conditions(design: Design, data: RunData) -> list[str]:
+    """The conditions whose response was scanned, and not lost to censoring or the run's end."""
+    assert data.trials is not None
+    durations = data.trials.groupby("condition")["duration"].median()
+    times = np.arange(RESPONSE_SECONDS)
+    peaks = responses(np.zeros(1), durations.to_numpy(), times, data.settings.hrf).max(axis=0)
+    peak_of = dict(zip(durations.index, peaks, strict=True))
+    return [
+        name
+        for name, values in design.conditions.items()
+        if np.abs(values[design.kept]).max() >= MIN_RESPONSE_SEEN * peak_of[name]
+    ]
+
+
+def check_task_design(design: Design, data: RunData) -> None:
+    """Refuse a design whose conditions cannot be estimated, and note those that barely can."""
+    require_freedom(design, data)
+    observed = observed_conditions(design, data)
+    if tangled := [name for name in design.inestimable if name in observed]:
+        raise DataError(
+            f"{data.run.events}: {listing(tangled)} cannot be told from the other regressors. "
+            "Leave one condition unmodelled with --baseline."
+        )
+    if unseen := [name for name in design.conditions if name not in observed]:
+        data.notes.append(f"The response to {listing(unseen)} was not scanned, so it has no map.")
+    inflation = design.variance_inflation
+    if noisy := [name for name in observed if inflation[name] > MAX_VARIANCE_INFLATION]:
+        data.notes.append(
+            f"The maps of {listing(noisy)} are noisy: other regressors inflate their variance over "
+            f"{MAX_VARIANCE_INFLATION} times. If events fill the run, name a --baseline or use a "
+            "--contrast; if blocks are long, raise --high-pass-period."
+        )
+
+
+@dataclass(frozen=True)
+class GlmFamily(Family):
+    name: ClassVar[str] = "glm"
+    standard: ClassVar[bool] = True
+    depends_on: ClassVar = (*CLEANING_SETTINGS, "smoothing_fwhm", "noise_model", "contrast")
+
+    @property
+    def uses_events(self) -> bool:
+        return True
+
+    def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
+        if any(run.events for run in runs):
+            return None
+        return MissingInputError(
+            f"task-{runs[0].entities.get('task')} has no events.tsv, which glm needs. "
+            "BIDS_DIR must be the raw dataset, or have it in sourcedata/raw."
+        )
+
+    def check(self, data: RunData) -> None:
+        if data.trials is not None:
+            design = data.design()
+            check_task_design(design, data)
+            self._contrasts(design, data)
+
+    def _contrasts(self, design: Design, data: RunData) -> dict[str, Array]:
+        """Weights over the design's conditions, for each map that this run can give."""
+        rows = dict(zip(design.conditions, np.eye(len(design.conditions)), strict=True))
+        contrasts = {name: rows[name] for name in observed_conditions(design, data)}
+        known = {name.casefold(): row for name, row in contrasts.items()}
+        known |= {to_label(name).casefold(): np.zeros(len(rows)) for name in self.settings.baseline}
+        for name, expression in self.settings.contrast.items():
+            terms = parse_contrast(expression)
+            if to_label(name).casefold() in known:
+                raise DataError(f"--contrast {name}: a condition has that name. Choose another.")
+            if absent := [label for label in terms if label.casefold() not in known]:
+                hint = suggestion(absent[0], rows)
+                data.notes.append(f"No map of {name}: there is no condition '{absent[0]}'. {hint}")
+                continue
+            weighted = [weight * known[label.casefold()] for label, weight in terms.items()]
+            contrasts[to_label(name)] = np.sum(weighted, axis=0)
+        return contrasts
+
+    def sampling(self, data: RunData) -> Sampling | None:
+        return None if data.trials is None else Sampling(data.mask, self.settings.smoothing_fwhm)
+
+    def extract(self, data: RunData, bold: Bold, writer: Writer) -> Estimates | None:
+        if data.trials is None:
+            return None
+        design, series = data.design(), bold.series[self.name]
+        writer.about(
+            {}, Conditions=list(design.conditions), VarianceInflation=design.variance_inflation
+        ).table("design", ResultTable(design.columns, "The design matrix, a row for each volume."))
+        if not (contrasts := self._contrasts(design, data)):
+            return None
+        weights = np.array(list(contrasts.values()))
+        effects, variances = fit_glm(series.values, design, weights, self.settings.noise_model)
+        by_name = dict(zip(contrasts, zip(effects, variances, strict=True), strict=True))
+        estimates = Estimates(series.voxels, by_name, design.degrees_of_freedom)
+        _write(estimates, writer)
+        return estimates if "run" in data.run.entities else None
+
+    def combine(self, results: Sequence[tuple[RunData, Estimates | None]], writer: Writer) -> None:
+        runs = [estimates for _, estimates in results if estimates]
+        for name in dict.fromkeys(name for run in runs for name in run.maps):
+            having, grid = [run for run in runs if name in run.maps], runs[0].voxels.grid
+            effects, variances = (
+                [
+                    resample(run.voxels.spread(run.maps[name][part], np.nan), run.voxels.grid, grid)
+                    for run in having
+                ]
+                for part in (0, 1)
+            )
+            index = np.flatnonzero(np.isfinite(effects).any(axis=0))
+            pooled = fixed_effects([e[index] for e in effects], [v[index] for v in variances])
+            freedom = sum(run.degrees_of_freedom for run in having)
+            _write(Estimates(Voxels(grid, index), {name: pooled}, freedom), writer)
+
+    def find(self, store: FeatureStore) -> list[StoredFile]:
+        found = store.find(tuple(f"_statmap{end}" for end in NIFTI), self.name, "_stat-effect_")
+        return [file for file in found if "contrast" in file.entities]
+
+    def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:
+        in_space = choose_space(files, self.settings.space)
+        return maps.prefer_combined(
+            maps.narrow_to_conditions(in_space, self.settings), self.settings
+        )
+
+    def load(self, request: Request) -> dict[str, Block]:
+        return maps.load_maps(self.name, maps.files_by_condition(self.name, request), request)
+
+
+def _write(estimates: Estimates, writer: Writer) -> None:
+    writer = writer.about({}, DegreesOfFreedom=estimates.degrees_of_freedom)
+    for name, (effect, variance) in estimates.maps.items():
+        for stat, values, meaning in (
+            ("effect", effect, "Effect, in percent of each voxel's mean."),
+            ("variance", variance, "Variance of the effect, in squared percent."),
+            ("t", ratio(effect, np.sqrt(variance)), "The effect over its standard error."),
+        ):
+            writer.image("statmap", estimates.voxels, values, meaning, contrast=name, stat=stat)

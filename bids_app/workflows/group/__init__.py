@@ -1,0 +1,1 @@
+"""Group level: train, validate, explain, save."""

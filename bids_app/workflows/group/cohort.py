@@ -1,0 +1,216 @@
+"""Who takes part in an analysis, with which files, and why the others do not."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.errors import (
+    DataError,
+    MissingInputError,
+    NothingSelectedError,
+    UsageError,
+    listing,
+)
+from bids_app.core.labels import to_label
+from bids_app.core.progress import log
+from bids_app.inputs.discovery import raw_root
+from bids_app.inputs.phenotypes import Phenotypes
+from bids_app.inputs.selection import select
+from bids_app.outputs.names import stem
+from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.settings.model import Settings, flag
+from bids_app.settings.options import split_assignment
+from bids_app.workflows.families.base import Family, family_named
+
+DEFAULT_FAMILIES = ("glm", "connectivity")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """``settings`` has its features and task filled in. ``files`` are by family. ``subjects`` are
+    sorted participant IDs, and ``excluded`` has a reason for everybody else."""
+
+    settings: Settings
+    store: FeatureStore
+    files: Mapping[str, Sequence[StoredFile]]
+    phenotypes: Phenotypes
+    subjects: Sequence[str]
+    excluded: Mapping[str, str]
+
+    @property
+    def families(self) -> list[Family]:
+        return [family_named(name, self.settings) for name in self.files]
+
+    def without(self, subjects: Iterable[str], reason: str) -> "Cohort":
+        gone = set(subjects) & set(self.subjects)
+        if len(gone) == len(self.subjects):
+            raise NothingSelectedError(f"No subject is left. The last ones went because: {reason}.")
+        files = {
+            n: [f for f in own if f.participant_id not in gone] for n, own in self.files.items()
+        }
+        return replace(
+            self,
+            files=files,
+            subjects=[subject for subject in self.subjects if subject not in gone],
+            excluded={**self.excluded, **dict.fromkeys(sorted(gone), reason)},
+        )
+
+    def runs(self) -> dict[str, dict[str, Mapping[str, Any]]]:
+        """Each subject's run summaries by run name. Another tool's features have none."""
+        runs: dict[str, dict[str, Any]] = defaultdict(dict)
+        for file in (file for files in self.files.values() for file in files):
+            own = {stem({k: v for k, v in file.entities.items() if k == "run"})} - {""}
+            for name, summary in file.record.runs.items() if file.record else ():
+                if own <= set(name.split("_")):
+                    runs[file.participant_id].setdefault(name, summary)
+        return runs
+
+    def extraction(self) -> dict[str, Any]:
+        """Each family's participant-level settings; an error if subjects differ in them."""
+        settings: dict[str, Any] = {}
+        for name, files in self.files.items():
+            records = [file.record for file in files if file.record]
+            for record in records:
+                first = settings.setdefault(name, records[0].settings)
+                if keys := [k for k in first if _clash(first[k], record.settings.get(k, first[k]))]:
+                    raise DataError(
+                        f"The {name} features of {stem(records[0].entities)} and "
+                        f"{stem(record.entities)} differ in {listing(map(flag, keys))}. Run the "
+                        "participant level again for everybody, with --overwrite."
+                    )
+        return settings
+
+
+def _clash(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return any(first[name] != second[name] for name in first.keys() & second.keys())
+    return first != second
+
+
+def assemble_cohort(settings: Settings) -> Cohort:
+    raw = raw_root(settings.bids_dir)
+    store = FeatureStore(settings.features_dir or settings.output_dir, settings.participant_label)
+    if absent := sorted(set(settings.participant_label) - set(store.subjects)):
+        raise NothingSelectedError(f"{store.root} has no subject {listing(absent)}.")
+    found = {name: select(files, settings) for name, files in _find_files(store, settings).items()}
+    task = _choose_task(found, settings)
+    found = {
+        n: [f for f in files if f.entities.get("task", "") == task] for n, files in found.items()
+    }
+    settings = settings.but(features=tuple(found), task=(task,) if task else ())
+
+    subjects = [f"sub-{label}" for label in store.subjects]
+    phenotypes = Phenotypes(raw, subjects, settings)
+    unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
+    cohort = Cohort(
+        settings, store, found, phenotypes, subjects, dict.fromkeys(unseen, "no features")
+    )
+    cohort = _filter_by_phenotype(_having_every_family(cohort))
+    narrowed = {family.name: family.narrow(cohort.files[family.name]) for family in cohort.families}
+    cohort = _filter_by_quality(_having_every_family(replace(cohort, files=narrowed)))
+    for name in (*settings.categorical, *settings.numeric):
+        phenotypes.column(name)
+    cohort.extraction()
+    return cohort
+
+
+def _find_files(store: FeatureStore, settings: Settings) -> dict[str, list[StoredFile]]:
+    tasks = {task.casefold() for task in settings.task}
+    found = {}
+    for name in settings.features or DEFAULT_FAMILIES:
+        found[name] = files = family_named(name, settings).find(store)
+        if not settings.features:
+            if any(not tasks or f.entities.get("task", "").casefold() in tasks for f in files):
+                return {name: files}
+        elif not files:
+            raise MissingInputError(
+                f"{store.root} has no {name} features. Run the participant level with "
+                f"--features {name}, or give --features-dir."
+            )
+    if not any(found.values()):
+        raise MissingInputError(
+            f"{store.root} has no effect maps or time series. Run the participant level first, "
+            "or give --features-dir."
+        )
+    return {name: files for name, files in found.items() if files}
+
+
+def _choose_task(found: Mapping[str, Sequence[StoredFile]], settings: Settings) -> str:
+    """The one task that all families have; of several, the one with the conditions asked for."""
+    by_family = [{f.entities.get("task", "") for f in files} for files in found.values()]
+    tasks = sorted(set.intersection(*by_family))
+    asked = {to_label(c).casefold() for c in (*settings.conditions, *sum(settings.decode, ()))}
+    conditions = defaultdict(set)
+    for file in (file for files in found.values() for file in files):
+        conditions[file.entities.get("task", "")].add(file.entities.get("contrast", "").casefold())
+    tasks = [task for task in tasks if asked <= conditions[task]] or tasks
+    if not tasks:
+        raise NothingSelectedError(f"No task has all of these features: {listing(found)}.")
+    if len(tasks) > 1:
+        raise UsageError(f"There are features of several tasks: {listing(tasks)}. Give one --task.")
+    return tasks[0]
+
+
+def _having_every_family(cohort: Cohort) -> Cohort:
+    for name, files in cohort.files.items():
+        lacking = set(cohort.subjects) - {file.participant_id for file in files}
+        cohort = cohort.without(lacking, f"no {name} features")
+    return cohort
+
+
+def _filter_by_phenotype(cohort: Cohort) -> Cohort:
+    settings, phenotypes = cohort.settings, cohort.phenotypes
+    included = defaultdict(list)
+    for name, value in map(split_assignment, settings.include):
+        included[phenotypes.column(name)].append(value)
+    for name, values in included.items():
+        wanted = np.any([phenotypes.matches(name, value) for value in values], axis=0)
+        unwanted = np.array(phenotypes.subjects)[~wanted].tolist()
+        cohort = cohort.without(unwanted, f"{name} is not {' or '.join(values)}")
+    for name, value in map(split_assignment, settings.exclude):
+        matches = phenotypes.matches(name, value)
+        cohort = cohort.without(matches.index[matches], f"{name} is {value}")
+    used = {split_assignment(text)[0].casefold() for text in settings.include + settings.exclude}
+    for name in phenotypes.columns:
+        if name.casefold().startswith("exclu") and name.casefold() not in used:
+            log.warning(f"The column '{name}' is unused. To apply it: --exclude {name}=VALUE.")
+    return cohort
+
+
+def _filter_by_quality(cohort: Cohort) -> Cohort:
+    settings, runs = cohort.settings, cohort.runs()
+    minutes = {who: sum(run["minutes"] for run in own.values()) for who, own in runs.items()}
+    motion = {
+        who: float(np.average([r["mean_fd"] for r in known], weights=[r["volumes"] for r in known]))
+        for who, own in runs.items()
+        if (known := [run for run in own.values() if run["mean_fd"] is not None])
+    }
+    for name, values in (("mean_fd", motion), ("minutes", minutes)):
+        if values:
+            cohort.phenotypes.add(name, values, "the participant level")
+    conditions = {f.entities.get("contrast") for files in cohort.files.values() for f in files}
+    conditions &= {name for own in runs.values() for run in own.values() for name in run["trials"]}
+    trials = {
+        who: min(sum(run["trials"].get(name, 0) for run in own.values()) for name in conditions)
+        for who, own in runs.items()
+        if conditions
+    }
+    limits: list[tuple[str, Mapping[str, float], int, str]] = [
+        ("max_mean_fd", motion, -1, "mean framewise displacement over {:g} mm"),
+        ("min_minutes", minutes, 1, "under {:g} minutes of data"),
+        ("min_trials", trials, 1, "under {:g} trials in a condition"),
+    ]
+    for name, measured, sign, reason in limits:
+        if (limit := getattr(settings, name)) is None:
+            continue
+        if unknown := [subject for subject in cohort.subjects if subject not in measured]:
+            raise UsageError(
+                f"{flag(name)} cannot be applied: the features of {listing(unknown, 3)} do not "
+                "record that. Use --exclude on a column of your own."
+            )
+        failing = [who for who in cohort.subjects if sign * measured[who] < sign * limit]
+        cohort = cohort.without(failing, reason.format(limit))
+    return cohort

@@ -1,0 +1,71 @@
+"""The group level: run each analysis, and write its folder whole."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from bids_app import __version__
+from bids_app.core import registry
+from bids_app.core.errors import counted
+from bids_app.core.parallel import Workers
+from bids_app.core.progress import log
+from bids_app.outputs.atomic import staged
+from bids_app.outputs.dataset import describe_dataset
+from bids_app.outputs.names import analysis_folder
+from bids_app.outputs.saved_model import save_model
+from bids_app.outputs.writer import Writer
+from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
+from bids_app.workflows.group.cohort import Cohort, assemble_cohort
+from bids_app.workflows.group.extensions import PROCEDURES
+from bids_app.workflows.group.naming import chosen_settings, name_analyses, require_free
+from bids_app.workflows.group.prediction import Result
+
+#: Analyses that agree in these ask one question, so they get the same subjects and folds.
+_QUESTION = ("target", "classes", "decode", "include", "exclude", "participant_label")
+
+
+def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
+    cohorts = _with_common_subjects([assemble_cohort(settings) for settings in analyses])
+    names = name_analyses([cohort.settings for cohort in cohorts])
+    for name, cohort in zip(names, cohorts, strict=True):
+        require_free(name, cohort.settings)
+    for name, cohort in zip(names, cohorts, strict=True):
+        settings = cohort.settings
+        about = (
+            f"{name}: {', '.join(settings.features)} of {counted(len(cohort.subjects), 'subject')}"
+        )
+        if settings.dry_run:
+            print(f"{about}; it would go to {analysis_folder(settings.output_dir, name)}.")
+            continue
+        log.info(f"{about}.")
+        describe_dataset(settings.output_dir)
+        procedure = next(reference for applies, reference in PROCEDURES if applies(settings))
+        write_result(name, settings, registry.load(procedure)(cohort, workers))
+    return 0
+
+
+def _with_common_subjects(cohorts: Sequence[Cohort]) -> list[Cohort]:
+    questions = [repr(cohort.settings.values(_QUESTION)) for cohort in cohorts]
+    taking_part = defaultdict(list)
+    for question, cohort in zip(questions, cohorts, strict=True):
+        taking_part[question].append(set(cohort.subjects))
+    return [
+        cohort.without(
+            set(cohort.subjects) - set.intersection(*taking_part[question]),
+            "left out of another analysis on the same folds",
+        )
+        for question, cohort in zip(questions, cohorts, strict=True)
+    ]
+
+
+def write_result(name: str, settings: Settings, result: Result) -> None:
+    """Write an analysis's folder, and print its summary."""
+    folder, findings = analysis_folder(settings.output_dir, name), result.findings
+    findings.metrics = {"name": name, "version": __version__} | findings.metrics
+    with staged(folder) as temporary:
+        writer = Writer(temporary, {"desc": name}, {"Settings": chosen_settings(settings)})
+        writer.findings(findings)
+        writer.document("settings", settings.values([*ANALYSIS_SETTINGS, "recipe"]))
+        for subfolder, model in result.models.items():
+            save_model(temporary / subfolder, model)
+    warnings = [f"Warning: {sentence}" for sentence in findings.warnings]
+    print("\n  ".join([name, *findings.summary, *warnings, f"Results: {folder}"]))

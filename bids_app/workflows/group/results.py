@@ -1,0 +1,236 @@
+"""A validated study as findings: metrics, tables, maps and the sentences of the summary."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import counted
+from bids_app.core.findings import Findings, ResultMap, ResultTable
+from bids_app.core.learning import Fitted, Prediction
+from bids_app.core.samples import COVARIATE, Samples, Target
+from bids_app.validation.evaluation import Evaluation
+from bids_app.validation.pipeline import Pipeline, contrast_scores
+from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.study import Study
+
+#: A test set with a smaller class is reported, but not as the headline.
+MIN_TEST_CLASS = 10
+METRIC_NAMES = {
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "within_site_auc": "AUC within sites",
+    "r": "r",
+    "r2": "R²",
+    "mae": "mean absolute error",
+    "within_site_r": "r within sites",
+}
+PREDICTION_COLUMNS = {
+    "split": "cv: held out in cross-validation. test: the independent test set.",
+    "repeat": "The repeat of the cross-validation, from 1.",
+    "fold": "The fold that held this row out, from 1.",
+    "observed": "The true class or value.",
+    "predicted": "The predicted class or value.",
+    "score": "Of two classes: positive for the second. Of more: the predicted class's score. "
+    "Of a number: the prediction minus its fold's training mean.",
+    "probability": "The probability of the positive class, at equal priors.",
+}
+
+
+def describe_cohort(cohort: Cohort) -> Findings:
+    settings = cohort.settings
+    findings = Findings(
+        {
+            "n_subjects": len(cohort.subjects),
+            "task": settings.task[0] if settings.task else None,
+            "features": settings.features,
+            "extraction": cohort.extraction(),
+            "excluded": dict(sorted(cohort.excluded.items())),
+        }
+    )
+    if reasons := Counter(cohort.excluded.values()):
+        listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.items())
+        findings.summary.append(f"Left out {len(cohort.excluded)}: {listed}.")
+    return findings
+
+
+def describe_study(study: Study, samples: Samples) -> Findings:
+    cohort, target, settings = study.cohort, study.target, study.cohort.settings
+    findings = describe_cohort(cohort)
+    counts = Counter(_shown(target, study.labels).tolist()) if target.classes else {}
+    findings.metrics |= {
+        "n_samples": len(study.rows),
+        "n_test_subjects": study.rows["participant_id"][study.numbers_in("test")].nunique(),
+        "unit": settings.cv_unit,
+        "model": settings.model,
+        "target": {
+            "name": target.name,
+            "classes": target.classes,
+            "positive": target.classes[1] if len(target.classes) == 2 else None,
+            "counts": {name: counts.get(name, 0) for name in target.classes},
+        },
+        "blocks": {name: len(block.columns) for name, block in samples.blocks.items()},
+    }
+    kind = ", ".join(f"{counts.get(name, 0)} {name}" for name in target.classes) or "a number"
+    kind += f"; {target.classes[1]} is positive" if len(target.classes) == 2 else ""
+    findings.summary.insert(
+        0,
+        f"Predicted {target.name} ({kind}) in {counted(len(cohort.subjects), 'subject')} from "
+        f"{', '.join(samples.blocks)}, with {settings.model}.",
+    )
+    if target.classes and not settings.decode and cohort.excluded:
+        own = cohort.phenotypes.categories(target.name).reindex(list(cohort.excluded))
+        lost = {name: int((own == name).sum()) for name in target.classes}
+        findings.metrics["excluded_by_class"] = lost
+        if any(lost.values()):
+            findings.summary.append(f"Of those: {', '.join(f'{n} {c}' for c, n in lost.items())}.")
+    findings.summary += _gaps(samples)
+    rows = study.rows.drop(columns=["label", "unit"]).assign(observed=_shown(target, study.labels))
+    findings.tables["samples"] = ResultTable(rows, "Every sample that took part.")
+    return findings
+
+
+def _gaps(samples: Samples) -> list[str]:
+    """Sentences on the covariates' types, and on what had to take the training mean."""
+    sentences = []
+    for name, block in samples.blocks.items():
+        if block.kind == "matrix" and (n := sum(np.isnan(row).all() for row in block.values)):
+            sentences.append(f"{n} samples lack {name}, and take the training mean there.")
+    for name, values in samples.table.items():
+        if name.startswith(COVARIATE):
+            numeric = values.dtype.kind == "f"
+            missing = int((np.isnan(values) if numeric else values == "").sum())
+            kind = "a number" if numeric else "categories"
+            sentences.append(
+                f"Removed {name.removeprefix(COVARIATE)} as {kind}"
+                + (f"; {missing} samples lack it, and take the training mean." if missing else ".")
+            )
+    return sentences
+
+
+def describe_validation(study: Study, cv: Evaluation | None, test: Evaluation | None) -> Findings:
+    findings, target = Findings(), study.target
+    evaluations = {name: one for name, one in (("cv", cv), ("test", test)) if one}
+    predictions = pd.concat([_predictions(study, *pair) for pair in evaluations.items()])
+    findings.tables["predictions"] = ResultTable(
+        predictions, "Every held-out prediction.", PREDICTION_COLUMNS
+    )
+    findings.metrics |= {name: one.metrics for name, one in evaluations.items()}
+    findings.metrics["headline"] = "cv" if cv else "test"
+    if cv:
+        folds = cv.splits[-1].fold + 1
+        findings.metrics["validation"] = {
+            "scheme": study.cohort.settings.cv,
+            "folds": folds,
+            "repeats": len(cv.repeats),
+            "permutations": cv.n_permutations,
+            "sequential": cv.sequential,
+        }
+        how = f"{folds} folds" + (f" x {len(cv.repeats)} repeats" if len(cv.repeats) > 1 else "")
+        findings.summary.append(
+            f"Cross-validation ({how}, {cv.n_permutations} permutations): {in_words(cv.metrics)}."
+        )
+    if cv and cv.null:
+        meaning = "Each statistic for the observed labels (permutation 0) and for permuted ones."
+        rows = {"permutation": np.arange(cv.n_permutations + 1), **cv.null}
+        findings.tables["null"] = ResultTable(rows, meaning)
+    if test:
+        labels = study.labels[study.numbers_in("test")]
+        sizes = [len(labels)] if target.numeric else np.bincount(labels, minlength=target.n_scores)
+        large = min(sizes) >= MIN_TEST_CLASS
+        findings.metrics["headline"] = "test" if large or not cv else "cv"
+        caveat = "" if large else ", too few to rely on"
+        findings.summary.append(
+            f"Test set ({len(labels)} samples{caveat}): {in_words(test.metrics)}."
+        )
+    if target.classes:
+        findings.tables["confusion"] = _confusion(predictions, target)
+    return findings
+
+
+def in_words(metrics: Mapping[str, Mapping[str, Any]]) -> str:
+    """The main metrics with their intervals and p values."""
+    parts = []
+    for name, words in METRIC_NAMES.items():
+        if name in metrics and np.isfinite((metric := metrics[name])["value"]):
+            details = ["95% CI {:.2f} to {:.2f}".format(*metric["ci"])] if metric["ci"] else []
+            details += [f"p = {metric['p']:.2g}"] if metric["p"] else []
+            brackets = f" ({', '.join(details)})" if details else ""
+            parts.append(f"{words} {metric['value']:.2f}{brackets}")
+    return "; ".join(parts) or "a class is absent, so there is no score"
+
+
+def _shown(target: Target, labels: Array) -> Array:
+    return labels if target.numeric else np.array(target.classes)[labels]
+
+
+def prediction_columns(target: Target, prediction: Prediction, baseline: Array) -> dict[str, Array]:
+    """The columns ``predicted``, ``score`` and the probabilities. ``baseline`` is for numbers."""
+    scores, probabilities = prediction.scores, prediction.probabilities
+    if target.numeric:
+        return {"predicted": scores[:, 0], "score": scores[:, 0] - baseline, **prediction.columns}
+    columns = {
+        "predicted": _shown(target, scores.argmax(axis=1)),
+        "score": contrast_scores(scores).max(axis=1),
+    }
+    if probabilities is not None:
+        names = [f"probability_{name}" for name in target.classes]
+        names = ["probability"] if len(names) == 2 else names
+        columns |= dict(zip(names, probabilities.T[-len(names) :], strict=True))
+    return columns | dict(prediction.columns)
+
+
+def _predictions(study: Study, name: str, evaluation: Evaluation) -> pd.DataFrame:
+    rows = study.rows.iloc[study.numbers_in(name)]
+    parts = [
+        {
+            "row": split.test,
+            "repeat": np.full(len(split.test), split.repeat + 1),
+            "fold": np.full(len(split.test), split.fold + 1),
+            "observed": _shown(study.target, rows["label"].to_numpy()[split.test]),
+            **prediction_columns(
+                study.target, prediction, evaluation.repeats[split.repeat].scores[split.test, -1]
+            ),
+        }
+        for split, prediction in zip(evaluation.splits, evaluation.predictions, strict=True)
+    ]
+    table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    table = table.sort_values(["repeat", "row"], ignore_index=True)
+    about = rows.iloc[table.pop("row")].drop(columns=["label", "unit"]).reset_index(drop=True)
+    first = ["participant_id", "split"]
+    return pd.concat([about[first], table, about.drop(columns=first)], axis=1)
+
+
+def _confusion(predictions: pd.DataFrame, target: Target) -> ResultTable:
+    rows = []
+    for split, own in predictions.groupby("split"):
+        counts = Counter(zip(own["observed"], own["predicted"], strict=True))
+        for observed in target.classes:
+            row = (
+                np.array([counts[observed, name] for name in target.classes]) / own["repeat"].max()
+            )
+            correct = row[target.classes.index(observed)] / row.sum() if row.any() else np.nan
+            cells = {f"predicted_{name}": n for name, n in zip(target.classes, row, strict=True)}
+            rows.append({"split": split, "observed": observed, **cells, "correct": correct})
+    meaning = {"correct": "The share of this class that was classified correctly."}
+    return ResultTable(rows, "Samples by true and predicted class, averaged over repeats.", meaning)
+
+
+def model_maps(pipeline: Pipeline, final: Fitted, prepared: Samples) -> list[ResultMap]:
+    """The final model's weights and patterns for each block, and with many classes for each."""
+    classes = pipeline.learner.target.classes
+    maps = []
+    for name, (weights, patterns) in pipeline.weights_and_patterns(final, prepared).items():
+        for stat, values, meaning in (
+            ("weight", weights, "Score for each unit of the feature. Weights also cancel noise."),
+            ("pattern", patterns, "Change in the feature for each unit of the score (Haufe 2014)."),
+        ):
+            for number, column in enumerate([] if values is None else values.T):
+                contrast = f"{name} class {classes[number]}" if len(classes) > 2 else name
+                maps.append(
+                    ResultMap(stat, contrast, column, prepared.blocks[name].columns, meaning)
+                )
+    return maps

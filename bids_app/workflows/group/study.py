@@ -1,0 +1,206 @@
+"""What is predicted of a cohort, and the rows that it is predicted from."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array, codes
+from bids_app.core.errors import DataError, UsageError, choose, listing
+from bids_app.core.labels import to_label
+from bids_app.core.progress import log
+from bids_app.core.samples import COVARIATE, Table, Target
+from bids_app.inputs.phenotypes import canonical
+from bids_app.settings.options import split_assignment
+from bids_app.validation.plan import TEST_SET, deal
+from bids_app.workflows.families.base import run_label
+from bids_app.workflows.families.maps import condition_names, condition_of
+from bids_app.workflows.group.cohort import Cohort
+
+MAX_CLASSES = 20
+MIN_PER_CLASS = 3
+MIN_FOR_A_NUMBER = 6
+_CONTROL_LIKE = re.compile(
+    r".*(control|healthy|comparison|placebo|typical).*|hc|ctrl?|ctl|con|cn|nc|tdc?|no|none|false|0",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    """``rows`` has a row for each sample: ``participant_id``, ``label``, ``unit``, ``split`` (cv
+    or test, in that order), and where they apply ``condition``, ``run``, ``site``, ``pair``."""
+
+    cohort: Cohort
+    target: Target
+    rows: pd.DataFrame
+
+    @property
+    def labels(self) -> Array:
+        return self.rows["label"].to_numpy()
+
+    def numbers_in(self, split: str) -> Array:
+        return np.flatnonzero(self.rows["split"] == split)
+
+    def table(self) -> Table:
+        """The rows as ``Samples`` holds them: with the covariates, and without the labels."""
+        table = {name: self.rows[name].to_numpy(str) for name in self.rows if name != "label"}
+        phenotypes = self.cohort.phenotypes
+        for name in map(phenotypes.column, self.cohort.settings.covariates):
+            table[COVARIATE + name] = self.column(name)
+        return table
+
+    def column(self, name: str) -> Array:
+        """A phenotype for each row: floats with NaN, or strings with "" for missing."""
+        phenotypes = self.cohort.phenotypes
+        values = phenotypes.values(name)[self.rows["participant_id"]]
+        return values.to_numpy(float if phenotypes.is_numeric(name) else str)
+
+
+def define_study(cohort: Cohort) -> Study:
+    settings = cohort.settings
+    if settings.cv_unit == "run" and not settings.decode:
+        raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
+    if settings.cv_unit == "site" and not settings.site:
+        raise UsageError("--cv-unit site needs --site, the column that names the sites.")
+    cohort, design = _design_columns(cohort)
+    cohort, target, rows = _condition_rows(cohort) if settings.decode else _subject_rows(cohort)
+    for name, values in design.items():
+        rows[name] = values[rows["participant_id"]].to_numpy()
+    rows["unit"] = rows["pair"] if settings.cv_unit == "pair" else rows["participant_id"]
+    if settings.cv_unit == "run":
+        rows["unit"] += " run " + rows["run"]
+    rows["split"] = np.where(_test_rows(cohort, rows), "test", "cv")
+    study = Study(cohort, target, rows.sort_values("split", kind="stable", ignore_index=True))
+    _require_enough(study)
+    return study
+
+
+def _design_columns(cohort: Cohort) -> tuple[Cohort, dict[str, pd.Series]]:
+    settings, design = cohort.settings, {}
+    pair = (settings.pair or "pair") if settings.cv_unit == "pair" else None
+    for role, name in (("site", settings.site), ("pair", pair)):
+        if name:
+            design[role] = values = cohort.phenotypes.categories(name)
+            cohort = cohort.without(values.index[values == ""], f"{name} is missing")
+    return cohort, design
+
+
+def target_column(cohort: Cohort) -> str:
+    phenotypes = cohort.phenotypes
+    if cohort.settings.target:
+        return phenotypes.column(cohort.settings.target)
+    for usual in ("group", "diagnosis"):
+        if usual in map(str.casefold, phenotypes.columns):
+            return phenotypes.column(usual)
+    raise UsageError(
+        "Say what to predict: --decode conditions, or a --target among "
+        f"{listing(phenotypes.columns, 40) or 'the columns of --phenotypes'}."
+    )
+
+
+def subject_labels(cohort: Cohort) -> tuple[Cohort, Target, pd.Series]:
+    """The subjects that have the target, and their labels: class numbers, or the values."""
+    phenotypes, name = cohort.phenotypes, target_column(cohort)
+    cohort = cohort.without(set(cohort.subjects) - phenotypes.listed, "not in participants.tsv")
+    if phenotypes.is_numeric(name) and not cohort.settings.classes:
+        values = phenotypes.numbers(name)
+        cohort = cohort.without(values.index[values.isna()], f"{name} is missing")
+        return cohort, Target(name), values[list(cohort.subjects)]
+    values = phenotypes.categories(name)
+    cohort = cohort.without(values.index[values == ""], f"{name} is missing")
+    present = sorted(set(values[list(cohort.subjects)]), key=_control_first)
+    asked = [choose(canonical(c), present, f"class of '{name}'") for c in cohort.settings.classes]
+    classes = list(dict.fromkeys(asked)) or present
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise UsageError(
+            f"'{name}' gives {len(classes)} classes ({listing(classes)}), and 2 to {MAX_CLASSES} "
+            f"are needed. Choose with --classes, or give --numeric {name}."
+        )
+    cohort = cohort.without(values.index[~values.isin(classes)], f"{name} is another class")
+    return cohort, Target(name, tuple(classes)), values[list(cohort.subjects)].map(classes.index)
+
+
+def _control_first(name: str) -> tuple[bool, str]:
+    return not _CONTROL_LIKE.fullmatch(name), name.casefold().zfill(20 * name.isdigit())
+
+
+def _subject_rows(cohort: Cohort) -> tuple[Cohort, Target, pd.DataFrame]:
+    cohort, target, labels = subject_labels(cohort)
+    if target.name in map(cohort.phenotypes.column, cohort.settings.covariates):
+        raise UsageError(f"'{target.name}' is the target, so it cannot be among --covariates.")
+    return (
+        cohort,
+        target,
+        pd.DataFrame({"participant_id": labels.index, "label": labels.to_numpy()}),
+    )
+
+
+def _condition_rows(cohort: Cohort) -> tuple[Cohort, Target, pd.DataFrame]:
+    """A row for each condition of each subject, or run, that has them all."""
+    settings = cohort.settings
+    files = [file for own in cohort.files.values() for file in own]
+    names = condition_names(files)
+    classes = [choose(to_label(name), names, "condition") for name in settings.decode[0]]
+    by_run = settings.cv_unit == "run"
+    having = {(f.participant_id, run_label(f.entities) * by_run, condition_of(f)) for f in files}
+    counts = Counter((subject, run) for subject, run, _ in having if run or not by_run)
+    units = sorted(unit for unit, count in counts.items() if count == len(classes))
+    if by_run and not counts:
+        raise UsageError("--cv-unit run needs maps of numbered runs, and there are none.")
+    if by_run and len(units) < len(counts):
+        partial = sorted(f"{subject} run {run}" for subject, run in counts.keys() - set(units))
+        log.warning(f"Left out, as they lack a condition: {listing(partial)}.")
+    lacking = set(cohort.subjects) - {subject for subject, _ in units}
+    cohort = cohort.without(lacking, f"lacks one of {listing(classes)}")
+    rows = pd.DataFrame(
+        [(*unit, name, label) for unit in units for label, name in enumerate(classes)],
+        columns=["participant_id", "run", "condition", "label"],
+    )
+    return cohort, Target("condition", tuple(classes)), rows if by_run else rows.drop(columns="run")
+
+
+def _test_rows(cohort: Cohort, rows: pd.DataFrame) -> Array:
+    settings = cohort.settings
+    if settings.test_set and settings.test_fraction:
+        raise UsageError("Give --test-set or --test-fraction, not both.")
+    if settings.test_set:
+        named = cohort.phenotypes.matches(*split_assignment(settings.test_set))
+        test = named[rows["participant_id"]].to_numpy()
+        if not test.any():
+            raise UsageError(f"No subject that takes part has {settings.test_set}.")
+        if split := set(rows["unit"][test]) & set(rows["unit"][~test]):
+            raise DataError(
+                f"--test-set {settings.test_set} splits the pairs {listing(sorted(split))}."
+            )
+        return test
+    if not settings.test_fraction:
+        return np.zeros(len(rows), dtype=bool)
+    units = codes(rows["unit"].to_numpy(str))
+    strata = np.zeros(units.max() + 1, dtype=int)
+    if "site" in rows:
+        strata[units] = codes(rows["site"].to_numpy(str))
+    # Like the folds, the draw never looks at the labels. Every so-manyth unit balances the sites.
+    places = deal(strata, np.random.default_rng([settings.random_seed, TEST_SET]))
+    drawn = np.diff(np.floor(np.arange(len(places) + 1) * settings.test_fraction + 0.5)) > 0
+    if not drawn.any():
+        raise UsageError(f"--test-fraction {settings.test_fraction:g} draws nobody. Raise it.")
+    return drawn[places][units]
+
+
+def _require_enough(study: Study) -> None:
+    train, target = study.rows[study.rows["split"] == "cv"], study.target
+    if target.numeric:
+        if len(train) < MIN_FOR_A_NUMBER or train["label"].nunique() < 2:
+            raise DataError(
+                f"Predicting '{target.name}' takes at least {MIN_FOR_A_NUMBER} training subjects "
+                f"who differ in it; there are {len(train)}."
+            )
+        return
+    counts = np.bincount(train["label"].to_numpy(int), minlength=target.n_scores)
+    if counts.min() < MIN_PER_CLASS:
+        sizes = ", ".join(f"{n} {name}" for name, n in zip(target.classes, counts, strict=True))
+        hint = "For one subject, give --cv-unit run." if "condition" in train else "See --classes."
+        raise DataError(f"Each class needs {MIN_PER_CLASS} training samples, not {sizes}. {hint}")

@@ -1,0 +1,1 @@
+"""Participant level: features, one subject at a time."""

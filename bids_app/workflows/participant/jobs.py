@@ -1,0 +1,124 @@
+"""Dividing the runs into jobs, and finding which of their features are already there."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bids_app.core import registry
+from bids_app.core.errors import CannotWriteError
+from bids_app.core.progress import log
+from bids_app.inputs.discovery import Run
+from bids_app.outputs.names import Entities, stem
+from bids_app.outputs.records import Record, fingerprints, read_record, record_path
+from bids_app.settings.model import Settings, flag
+from bids_app.workflows.families.base import Family, family_named
+from bids_app.workflows.families.quality import QualityFamily
+
+
+@dataclass(frozen=True)
+class Job:
+    """Runs that differ only in their number, and the families that are yet to be made of them."""
+
+    entities: Entities
+    runs: Sequence[Run]
+    families: Sequence[Family]
+    task_has_events: bool
+
+    @property
+    def name(self) -> str:
+        return stem(self.entities)
+
+    @property
+    def with_events(self) -> bool:
+        return self.task_has_events and any(family.uses_events for family in self.families)
+
+    def inputs(self, family: Family) -> dict[str, list[int]]:
+        unused = set() if family.uses_events else {run.events for run in self.runs}
+        return fingerprints(path for run in self.runs for path in run.files if path not in unused)
+
+    def record(self, family: Family) -> Record | None:
+        entities = {**self.entities, **family.variant}
+        return read_record(record_path(family.settings.output_dir, family.name, entities))
+
+
+def plan_jobs(runs: Sequence[Run], settings: Settings) -> list[Job]:
+    """A job for every series of runs; a finished one has no families."""
+    by_task, by_series = defaultdict(list), defaultdict(list)
+    for run in runs:
+        by_task[run.entities.get("task", "")].append(run)
+        by_series[tuple(item for item in run.entities.items() if item[0] != "run")].append(run)
+    families = _families_by_task(by_task, settings)
+    jobs = []
+    for key, series in by_series.items():
+        task = dict(key).get("task", "")
+        if families[task]:
+            job = Job(dict(key), series, families[task], any(run.events for run in by_task[task]))
+            pending = [family for family in job.families if not _finished(job, family)]
+            jobs.append(Job(job.entities, series, pending, job.task_has_events))
+    return jobs
+
+
+def _families_by_task(
+    by_task: Mapping[str, Sequence[Run]], settings: Settings
+) -> dict[str, list[Family]]:
+    """A family skips the tasks that it cannot serve; if it was asked for, it must serve one."""
+    wanted = [family_named(name, settings) for name in settings.features or registry.FAMILIES]
+    wanted = [family for family in wanted if settings.features or family.standard]
+    chosen: dict[str, list[Family]] = {task: [] for task in by_task}
+    obstacles = []
+    for family in wanted:
+        reasons = {task: family.obstacle(runs) for task, runs in by_task.items()}
+        own = [reason for reason in reasons.values() if reason]
+        if settings.features and len(own) == len(reasons):
+            raise own[0]
+        obstacles += own
+        for task, reason in reasons.items():
+            if reason is None:
+                chosen[task].append(family)
+            elif "rest" not in task.lower() or not family.uses_events:
+                log.info(f"No {family.name} for task-{task}: {reason}")
+    if not any(chosen.values()):
+        raise obstacles[0]
+    for families in chosen.values():
+        if any(family.reads_bold for family in families):
+            families.append(QualityFamily(settings))
+    return chosen
+
+
+def _finished(job: Job, family: Family) -> bool:
+    settings = family.settings
+    if settings.overwrite or (record := job.record(family)) is None:
+        return False
+    wanted = family.recorded_settings(job.runs[0].space)
+    stored = {name: Settings().values([name]).get(name) for name in wanted.keys() - record.settings}
+    stored |= record.settings
+    if changes := [
+        f"{flag(name)} {shown(stored[name])} (now {shown(value)})"
+        for name, value in wanted.items()
+        if not (_extends(value, stored[name]) or _extends(stored[name], value))
+    ]:
+        raise CannotWriteError(
+            f"{settings.output_dir} has {family.name} features of {job.name} made with "
+            f"{'; '.join(changes)}. Give --overwrite to replace them, or another OUTPUT_DIR."
+        )
+    return (
+        all(_extends(stored[name], value) for name, value in wanted.items())
+        and record.inputs == job.inputs(family)
+        and record.is_whole(settings.output_dir)
+    )
+
+
+def _extends(value: Any, other: Any) -> bool:
+    """Whether a setting is the same as another, or, as with named contrasts, only adds to it."""
+    both_named = isinstance(value, dict) and isinstance(other, dict)
+    return value.items() >= other.items() if both_named else value == other
+
+
+def shown(value: Any) -> str:
+    """A setting's value as it would be typed."""
+    if isinstance(value, dict):
+        value = [f"{name}={text}" for name, text in value.items()]
+    if isinstance(value, list):
+        return " ".join(map(shown, value)) or "unset"
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)

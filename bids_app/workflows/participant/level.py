@@ -1,0 +1,91 @@
+"""The participant level: find the runs, check them all, and extract what is not there yet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from bids_app.core.errors import (
+    SOME_SUBJECTS_FAILED,
+    ExpectedError,
+    UsageError,
+    counted,
+    listing,
+    suggestion,
+)
+from bids_app.core.labels import to_label
+from bids_app.core.parallel import Workers
+from bids_app.core.progress import log, track
+from bids_app.features.contrasts import parse_contrast
+from bids_app.inputs.discovery import find_runs
+from bids_app.outputs.dataset import describe_dataset
+from bids_app.settings.model import Settings
+from bids_app.workflows.participant.extraction import Checked, check_job, run_job
+from bids_app.workflows.participant.jobs import Job, plan_jobs
+
+
+def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int:
+    """Extract the features that any of the analyses needs. Returns the exit code."""
+    features = tuple(dict.fromkeys(name for one in analyses for name in one.features))
+    settings = analyses[0].but(features=features)
+    runs = find_runs(settings)
+    jobs = plan_jobs(runs, settings)
+    pending = [job for job in jobs if job.families]
+    subjects = {job.entities["sub"] for job in jobs}
+    log.info(
+        f"{counted(len(subjects), 'subject')}, {counted(sum(len(j.runs) for j in jobs), 'run')} in "
+        f"{runs[0].space or 'native'} space; {sum(len(job.runs) for job in pending)} to do."
+    )
+
+    checks = list(track(workers.map(check_job, settings, pending), len(pending), "Checking"))
+    _require_named_conditions(settings, checks)
+    for note, count in Counter(note for checked in checks for note in checked.notes).items():
+        log.info(f"Note ({counted(count, 'run')}): {note}")
+    failures = [(job, p) for job, c in zip(pending, checks, strict=True) for p in c.problems]
+    _print_failures(failures)
+    ready = [job for job, checked in zip(pending, checks, strict=True) if not checked.problems]
+    workers = workers.fitting(max((c.memory for c in checks), default=0), "The largest run")
+
+    if settings.dry_run:
+        for job in ready:
+            names = ", ".join(family.name for family in job.families)
+            print(f"{job.name}: {names}, from {listing(run.bold.name for run in job.runs)}")
+    elif ready:
+        describe_dataset(settings.output_dir)
+        errors = track(workers.map(run_job, settings, ready), len(ready), "Extracting")
+        late = [(job, error) for job, error in zip(ready, errors, strict=True) if error]
+        _print_failures(late)
+        failures += late
+
+    failed = sorted({f"sub-{job.entities['sub']}" for job, _ in failures})
+    if failed:
+        log.error(f"{len(failed)} of {len(subjects)} subjects failed: {listing(failed)}.")
+    if not settings.dry_run and len(failed) < len(subjects):
+        done = counted(len(subjects) - len(failed), "subject")
+        print(f"Features of {done} are in {settings.output_dir}.")
+    if failures and len({job.name for job, _ in failures}) == len(jobs):
+        return failures[0][1].exit_code
+    return SOME_SUBJECTS_FAILED if failures else 0
+
+
+def _print_failures(failures: Sequence[tuple[Job, ExpectedError]]) -> None:
+    for message in dict.fromkeys(str(error) for _, error in failures):
+        log.error(message)
+
+
+def _require_named_conditions(settings: Settings, checks: Sequence[Checked]) -> None:
+    """Refuse a baseline or contrast term that no run has, as it is misspelt.
+
+    One subject of a job array may simply lack a condition, so there a near miss must exist.
+    """
+    known = sorted({name for checked in checks for name in checked.conditions} - {""})
+    named = [to_label(name) for name in settings.baseline]
+    named += [label for text in settings.contrast.values() for label in parse_contrast(text)]
+    for name in named:
+        hint = suggestion(name, known)
+        absent = known and name.casefold() not in map(str.casefold, known)
+        if absent and (not settings.participant_label or _is_typo(name, known)):
+            raise UsageError(f"No run has a condition '{name}'. {hint}")
+
+
+def _is_typo(name: str, known: Sequence[str]) -> bool:
+    return bool(get_close_matches(name.casefold(), map(str.casefold, known), cutoff=0.87))

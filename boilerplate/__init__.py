@@ -1,0 +1,1 @@
+"""Methods-text templates and their references."""
