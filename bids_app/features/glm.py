@@ -16,9 +16,10 @@ def fit_glm(
     """Effects and their variances, each float32 ``(contrasts, voxels)``.
 
     ``series`` is centred ``(volumes, voxels)``; ``contrasts`` is ``(contrasts, conditions)``.
-    The AR(1) fit is exact generalised least squares at each voxel's lag-one residual
-    autocorrelation, rounded to 0.01. The precision matrix is tridiagonal, so that fit needs only
-    a few projections of the OLS residuals, and one small solve for each value of rho.
+    The AR(1) fit is generalised least squares at each voxel's lag-one residual autocorrelation,
+    rounded to 0.01, with the noise starting from rest as in nilearn. The precision matrix is
+    tridiagonal, so the fit needs only a few projections of the OLS residuals, and one small solve
+    for each value of rho.
     """
     basis, weights = design.basis, contrasts @ design.to_betas
     neighbours = np.zeros_like(basis)
@@ -34,7 +35,7 @@ def fit_glm(
     correlation = ratio(lagged / pairs, power / design.kept.sum())
     steps = np.rint(correlation * RHO_STEPS).clip(1 - RHO_STEPS, RHO_STEPS - 1).astype(np.int8)
     variances = np.empty_like(effects)
-    tips, coupling = basis[[0, -1]], basis.T @ neighbours
+    tips, coupling = basis[-1:], basis.T @ neighbours
     for step in np.unique(steps):
         voxels, rho = np.flatnonzero(steps == step), step / RHO_STEPS
         information = (1 + rho**2) * np.eye(len(coupling)) - rho * coupling - rho**2 * tips.T @ tips
@@ -55,7 +56,7 @@ def fit_glm(
 
 def _project(series: Array, basis: Array, neighbours: Array) -> list[Array]:
     """For each voxel: the OLS coefficients; and of the residuals, the products with
-    ``neighbours``, the first and last value, the sum of squares and the lag-one product."""
+    ``neighbours``, the last value, the sum of squares and the lag-one product."""
     basis, neighbours = basis.astype(np.float32), neighbours.astype(np.float32)
     parts = []
     for part in chunks(series.shape[1], 2**18 // len(series)):
@@ -65,7 +66,7 @@ def _project(series: Array, basis: Array, neighbours: Array) -> list[Array]:
             np.einsum("tv,tv->v", left, left),
             np.einsum("tv,tv->v", left[1:], left[:-1]),
         )
-        parts.append((coefficients, neighbours.T @ left, left[[0, -1]], power, lagged))
+        parts.append((coefficients, neighbours.T @ left, left[[-1]], power, lagged))
     return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
 
 

@@ -159,6 +159,6 @@ def _from_templateflow(name: str, space: str) -> Path:
         return Path(api.get(space, extension=".nii.gz", resolution=resolution or None, **query))
     except (OSError, RuntimeError) as error:
         raise MissingInputError(
-            f"Cannot get the atlas {name} from TemplateFlow ({type(error).__name__}). Fetch it into "
-            "a writable TEMPLATEFLOW_HOME while online, or give a label image."
+            f"Cannot get the atlas {name} from TemplateFlow ({type(error).__name__}). Fetch it "
+            "into a writable TEMPLATEFLOW_HOME while online, or give a label image."
         ) from error

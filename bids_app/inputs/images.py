@@ -21,7 +21,7 @@ from bids_app.inputs.files import require
 MAX_VOXELS = 100_000_000
 MAX_VOLUMES = 50_000
 
-_UNREADABLE: tuple[type[Exception], ...] = (
+_UNREADABLE: tuple[Any, ...] = (
     OSError,
     EOFError,
     ValueError,

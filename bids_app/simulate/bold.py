@@ -25,7 +25,8 @@ def percent_signal(
     rng: np.random.Generator,
 ) -> Array:
     """``(volumes, voxels)`` in percent: each network's course, artifacts that follow motion and
-    the CSF signal, a drift, and AR(1) noise with a standard deviation of ``noise``."""
+    the CSF signal, a drift, and AR(1) noise. Its deviation is ``noise`` in a 3 mm voxel, and less
+    in a larger one, which averages over more tissue."""
 
     def standard(name: str) -> Array:
         values = confounds[name].to_numpy(float) if name in confounds else np.zeros(len(confounds))
@@ -37,7 +38,7 @@ def percent_signal(
     drift = rng.normal(0, 0.3) * np.linspace(-1, 1, len(confounds))
     signals = [*courses.values(), 1.5 * standard("trans_y"), 2.0 * standard("csf"), drift]
     series = autocorrelated((len(confounds), len(brain.voxels)), NOISE_RHO, rng)
-    series *= np.float32(noise)
+    series *= np.float32(noise * min(1.0, 3 / brain.voxels.grid.spacing[0]) ** 1.5)
     series += np.column_stack(signals).astype(np.float32) @ np.array(maps, dtype=np.float32)
     return series
 

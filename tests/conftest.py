@@ -1,0 +1,76 @@
+"""Fixtures: the command, small simulated cohorts, and the folder of public data."""
+
+import os
+import shutil
+from itertools import count
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Tests run in parallel already.
+
+import pytest
+
+from bids_app.cli import main
+from bids_app.simulate.cohort import Simulation, write_cohort
+from tests.support import Analysis, Call
+
+COHORT = Simulation(n_subjects=24, voxel_mm=10, effect=6.0)
+QUIET = ("--nprocs", "1", "--no-reports")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (folder := os.environ.get("FMRIPREDICT_TEST_DATA")) or not Path(folder).is_dir():
+        pytest.skip("needs the public datasets: set FMRIPREDICT_TEST_DATA to their folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def command(capsys):
+    """Call the command, on one process and without reports, and expect an exit code."""
+
+    def call(bids_dir, output_dir, level, *options, expect=0):
+        capsys.readouterr()
+        code = main([bids_dir, output_dir, level, *QUIET, *options])
+        result = Call(code, *capsys.readouterr())
+        assert code == expect, result.err
+        return result
+
+    return call
+
+
+@pytest.fixture
+def analyse(command, tmp_path):
+    """Run one group analysis on the features of a folder, and return its ``Analysis``."""
+    numbers = count()
+
+    def run(bids_dir, features_dir, *options):
+        name, output_dir = f"a{next(numbers)}", tmp_path / "analyses"
+        command(
+            bids_dir, output_dir, "group", "--features-dir", features_dir, "--name", name, *options
+        )
+        return Analysis(output_dir / "group" / name)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """The dataset and the participant outputs of ``COHORT``. Read only."""
+    root = tmp_path_factory.mktemp("cohort")
+    write_cohort(root / "bids", COHORT)
+    features = ("--features", "glm", "connectivity")
+    assert main([root / "bids", root / "out", "participant", *features, *QUIET]) == 0
+    return root / "bids", root / "out"
+
+
+@pytest.fixture(scope="session")
+def _tiny(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tiny")
+    write_cohort(root, Simulation(n_subjects=3, n_runs=2, n_volumes=80, voxel_mm=12))
+    return root
+
+
+@pytest.fixture
+def tiny(_tiny, tmp_path):
+    """A dataset of three subjects with two runs each, for a test to alter."""
+    return Path(shutil.copytree(_tiny, tmp_path / "bids"))

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVC
+
+from bids_app.models.ridge import solve_ridge
+from bids_app.validation.evaluation import cross_validate
+from tests.support import array_problem
+
+MODELS = ["ridge", "svm", "naive-bayes"]
+
+
+def test_ridge_and_its_held_out_scores_match_refitting():
+    rng = np.random.default_rng(0)
+    x, units = rng.normal(size=(21, 30)), np.r_[np.arange(18) // 2, 9, 9, 9]
+    x -= x.mean(axis=0)
+    y = 5 + 3 * x[:, :10].sum(axis=1) + rng.normal(size=21)
+    dual, held_out, (penalty,) = solve_ridge(x @ x.T, y[None, :, None], units)
+    np.testing.assert_allclose(x.T @ dual[0, :, 0], Ridge(penalty).fit(x, y).coef_, atol=1e-8)
+    for unit in range(10):
+        out = units == unit
+        expected = Ridge(penalty).fit(x[~out], y[~out]).predict(x[out]) - y[~out].mean()
+        np.testing.assert_allclose(held_out[0, out, 0], expected, atol=1e-8)
+
+
+def fitted(model, x, labels):
+    problem = array_problem(x, labels, model=model)
+    final, _ = problem.pipeline.fit(problem.samples, labels)
+    return final.parts["learner"], problem.pipeline.predict(final, problem.samples).scores
+
+
+def test_svm_weights_match_scikit_learn():
+    labels = np.arange(40) % 3 // 2
+    x = np.random.default_rng(0).normal(size=(40, 8)) + labels[:, None]
+    weights = fitted("svm", x, labels)[0].arrays["weights"]
+    theirs = SVC(kernel="linear", class_weight="balanced", tol=1e-6).fit(x, labels).coef_[0]
+    np.testing.assert_allclose(weights[:, 1] - weights[:, 0], theirs, atol=1e-3)
+
+
+def test_naive_bayes_approaches_scikit_learn_as_its_small_sample_corrections_vanish():
+    labels = np.arange(6000) % 2
+    x = np.random.default_rng(0).normal(size=(6000, 4)) * (1 + labels[:, None]) + labels[:, None]
+    theirs = np.diff(GaussianNB().fit(x, labels).predict_joint_log_proba(x))
+    np.testing.assert_allclose(np.diff(fitted("naive-bayes", x, labels)[1]), theirs, 0.005, 0.01)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_batched_labellings_score_as_single_fits(model, n_classes):
+    rng = np.random.default_rng(0)
+    problem = array_problem(rng.normal(size=(30, 50)), np.arange(30) % n_classes, model=model)
+    learner, (_, rows) = problem.pipeline.learner, problem.pipeline.fit_steps(problem.samples)
+    labellings = problem.labellings(range(3))
+    singly = [learner.predict(learner.fit(rows, labels), rows).scores for labels in labellings]
+    np.testing.assert_allclose(learner.score_labellings(rows, labellings, rows), singly, 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_rare_class_is_found_as_often_as_a_common_one(model):
+    labels = (np.arange(200) % 5 == 0).astype(int)
+    x = np.random.default_rng(0).normal(size=(200, 400)) + 0.2 * labels[:, None]
+    metrics = cross_validate(array_problem(x, labels, model=model, repeats=2), 0).metrics
+    assert metrics["balanced_accuracy"]["value"] > 0.7
+    assert abs(metrics["sensitivity"]["value"] - metrics["specificity"]["value"]) < 0.2
+    assert metrics["brier"]["value"] < 0.2

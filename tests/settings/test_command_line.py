@@ -1,0 +1,42 @@
+import pytest
+
+from bids_app.cli import main
+from bids_app.settings.parser import parse
+from bids_app.settings.resolve import resolve
+
+
+def test_flags_override_analysis_tables_which_override_their_file(tmp_path):
+    config = tmp_path / "study.toml"
+    config.write_text(
+        'folds = 3\nrepeats = 2\nphenotypes = "more.tsv"\n'
+        '[[analysis]]\nmodel = "svm"\nFolds = 4\n[[analysis]]\nrandom-seed = 1\n'
+    )
+    first, second = resolve(parse(["--random_seed", "7"]), config)
+    assert (first.model, first.folds, first.repeats, first.random_seed) == ("svm", 4, 2, 7)
+    assert (second.model, second.folds, second.random_seed) == ("ridge", 3, 7)
+    assert first.phenotypes == (tmp_path / "more.tsv",)
+
+
+def test_each_decode_set_is_an_analysis():
+    analyses = resolve(parse(["--decode", "a", "b", "--decode", "c", "d", "e"]))
+    assert [one.decode for one in analyses] == [(("a", "b"),), (("c", "d", "e"),)]
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["in", "out", "grop"], 17, "Did you mean 'group'"),
+        (["in", "out"], 64, "usage"),
+        (["in", "out", "group", "--permutation", "9"], 64, "Did you mean '--permutations'"),
+        (["in", "out", "group", "--model", "ridg"], 64, "Did you mean 'ridge'"),
+        (["in", "out", "group", "--folds", "1"], 64, "--folds"),
+        (["in", "out", "group", "--include", "site"], 64, "NAME=VALUE"),
+        (["in", "out", "participant"], 66, "not a folder"),
+    ],
+)
+def test_mistakes_get_their_exit_code_and_a_remedy(
+    words, code, message, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(words) == code
+    assert message in capsys.readouterr().err
