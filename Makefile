@@ -19,7 +19,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.installed-test
+benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/.installed: setup.cfg

@@ -5,13 +5,22 @@ from typing import Any
 
 MODELS = {
     "ridge": "bids_app.models.ridge:Ridge",
+    "gp": "bids_app.models.gp:GaussianProcess",
+    "stepwise-lda": "bids_app.models.stepwise:StepwiseDiscriminant",
+    "elastic-net": "bids_app.models.elastic_net:ElasticNet",
+    "gmrf": "bids_app.models.gmrf:Gmrf",
+    "graph-likelihood": "bids_app.models.graph_likelihood:GraphLikelihood",
     "svm": "bids_app.models.svm:LinearSvm",
     "naive-bayes": "bids_app.models.naive_bayes:NaiveBayes",
 }
 
 FAMILIES = {
     "glm": "bids_app.workflows.families.glm:GlmFamily",
+    "ica": "bids_app.workflows.families.ica:IcaFamily",
     "connectivity": "bids_app.workflows.families.connectivity:ConnectivityFamily",
+    "network": "bids_app.workflows.families.network:NetworkFamily",
+    "behavior": "bids_app.workflows.families.behavior:BehaviorFamily",
+    "timeseries": "bids_app.workflows.families.timeseries:TimeseriesFamily",
 }
 
 

@@ -12,18 +12,20 @@ from bids_app.core.columns import Grid, Voxels
 from bids_app.core.errors import DataError, ExpectedError, MissingInputError
 from bids_app.core.labels import to_label
 from bids_app.features.design import Design, cosines, task_regressors
-from bids_app.inputs import events
+from bids_app.inputs import events, stop_signal
 from bids_app.inputs.confounds import Confounds, read_confounds
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.files import read_json
 from bids_app.inputs.images import read_mask, read_shape
 from bids_app.settings.model import Settings
+from bids_app.settings.stop_signal import StopSignalOptions
 
 MAX_REPETITION_TIME = 30.0
 #: Settings that shape what ``RunData`` holds: for every feature, and for those that use events.
 CLEANING_SETTINGS = ("denoise", "high_pass_period", "fd_threshold")
 EVENT_SETTINGS = (
     "condition_column",
+    *StopSignalOptions.model_fields,
     "baseline",
     "onsets",
     "slice_time_ref",
@@ -182,7 +184,11 @@ def _read_trials(data: RunData) -> None:
             table["duration"] /= 1000
     elif settings.onsets == "cumulative":
         table["onset"] -= data.repetition_time * sum(read_shape(p)[1] for p in data.run.earlier)
-    table["condition"] = events.name_conditions(table, settings.condition_column, path, data.notes)
+    if settings.paradigm:
+        table = stop_signal.with_conditions(table, settings, path, data.notes)
+    else:
+        column = settings.condition_column
+        table["condition"] = events.name_conditions(table, column, path, data.notes)
     data.events = table
     trials = events.without_conditions(table, [to_label(name) for name in settings.baseline])
     if trials.empty:

@@ -37,6 +37,9 @@ KEYS = (
 #: What each kind of output fixes in its name. The writer supplies the other entities.
 OUTPUTS: dict[str, dict[str, str]] = {
     "statmap": {"suffix": "statmap", "extension": ".nii.gz"},
+    "boldmap": {"suffix": "boldmap", "extension": ".nii.gz"},
+    "components": {"suffix": "components", "extension": ".nii.gz"},
+    "pca": {"desc": "pca", "suffix": "components", "extension": ".nii"},
     "mean": {"stat": "mean", "suffix": "boldmap", "extension": ".nii.gz"},
     "mask": {"desc": "brain", "suffix": "mask", "extension": ".nii.gz"},
     "motion": {"desc": "motion", "suffix": "timeseries", "extension": ".tsv"},
@@ -57,7 +60,9 @@ BIDSIGNORE = (
     "logs",
     "group",
     "figures",
-    *(f"*_{suffix}.*" for suffix in ("statmap", "boldmap", "design", "timeseries", "record")),
+    *(f"*_{suffix}.*" for suffix in ("statmap", "boldmap", "components", "record", "metrics")),
+    *(f"*_{suffix}.*" for suffix in ("design", "timeseries", "behavior", "predictions")),
+    *(f"*_{suffix}.*" for suffix in ("relmat", "variables", "curve", "mixing", "edges")),
     "*_stat-coverage_bold.*",
 )
 

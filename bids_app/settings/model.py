@@ -6,11 +6,18 @@ from typing import Any, Self, get_origin
 
 from pydantic import model_validator
 
+from bids_app.settings.audit import AuditOptions
+from bids_app.settings.discriminant import DiscriminantOptions
 from bids_app.settings.features import FeatureOptions
+from bids_app.settings.gaussian_process import GaussianProcessOptions
+from bids_app.settings.ica import IcaOptions
 from bids_app.settings.inputs import CohortOptions, InputOptions
+from bids_app.settings.network import NetworkOptions
 from bids_app.settings.options import OptionGroup
 from bids_app.settings.prediction import PredictionOptions, ValidationOptions
 from bids_app.settings.running import RunningOptions
+from bids_app.settings.sparse import SparseOptions
+from bids_app.settings.stop_signal import StopSignalOptions
 
 
 class Settings(
@@ -19,6 +26,13 @@ class Settings(
     FeatureOptions,
     PredictionOptions,
     ValidationOptions,
+    AuditOptions,
+    StopSignalOptions,
+    IcaOptions,
+    DiscriminantOptions,
+    GaussianProcessOptions,
+    SparseOptions,
+    NetworkOptions,
     RunningOptions,
 ):
     """The resolved settings of one analysis."""
@@ -46,6 +60,12 @@ class Settings(
 
 
 GROUPS = [group for group in Settings.__bases__ if issubclass(group, OptionGroup)]
+
+
+def is_path(name: str) -> bool:
+    return "Path" in str(Settings.model_fields[name].annotation)
+
+
 #: Settings that can change a result.
 ANALYSIS_SETTINGS = [
     name for group in GROUPS if group is not RunningOptions for name in group.model_fields
@@ -55,7 +75,10 @@ MODEL_SETTINGS = [
     name
     for name in ANALYSIS_SETTINGS
     if name == "task"
-    or name not in (*InputOptions.model_fields, *CohortOptions.model_fields, "test_set", "atlas")
+    or not (
+        name in (*InputOptions.model_fields, *CohortOptions.model_fields, "test_set", "atlas")
+        or is_path(name)
+    )
 ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from bids_app.core.errors import MissingInputError, UsageError, choose, suggestion
-from bids_app.settings.model import GROUPS, Settings, flag
+from bids_app.settings.model import GROUPS, Settings, flag, is_path
 
 Values = dict[str, Any]
 _RECIPES = Path(str(files("bids_app.settings") / "recipes"))
@@ -36,6 +36,8 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
         merged = [recipe | table | own | flags for table in recipe_tables or [{}]]
     analyses: list[Settings] = []
     for settings in map(_validate, merged):
+        if settings.predict_timeseries and "timeseries" not in settings.features:
+            settings = settings.but(features=(*settings.features, "timeseries"))
         for single in [settings.but(decode=(names,)) for names in settings.decode] or [settings]:
             if single not in analyses:
                 analyses.append(single)
@@ -63,10 +65,9 @@ def _normalise(table: Values, path: Path) -> Values:
         name = key.strip().lower().replace("-", "_")
         if name not in known:
             raise UsageError(f"{path}: there is no setting '{key}'. {suggestion(name, known)}")
-        is_path = "Path" in str(Settings.model_fields[name].annotation)
-        if is_path and isinstance(value, list):
+        if is_path(name) and isinstance(value, list):
             value = [path.parent / str(item) for item in value]
-        elif is_path or (name == "atlas" and (path.parent / str(value)).is_file()):
+        elif is_path(name) or (name == "atlas" and (path.parent / str(value)).is_file()):
             value = str(path.parent / str(value))
         values[name] = value
     return values

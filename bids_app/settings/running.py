@@ -30,6 +30,7 @@ class RunningOptions(OptionGroup):
     dry_run: bool = option(False, "Check the inputs and print what would be done.")
     overwrite: bool = option(False, "Replace results, even those made with other settings.")
     no_reports: bool = option(False, "Write no HTML reports.")
+    reports_only: bool = option(False, "Only write the reports, from the results that are there.")
     verbose: bool = option(False, "Print more, and the traceback of any error.", aliases=("-v",))
 
     @field_validator("mem")

@@ -48,8 +48,13 @@ def build_learner(settings: Settings, target: Target, plan: Plan) -> Learner:
     grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
     candidates = [kind(target, **fixed, **point) for point in grid]
     choices = [" ".join(f"{flag(n)} {value:g}" for n, value in point.items()) for point in grid]
-    learner = Tuned(target, candidates, choices, plan) if len(grid) > 1 else candidates[0]
-    return learner if target.numeric or kind.calibrated else Calibrated(target, learner, plan)
+    if settings.top_k:
+        top_k = registry.load("bids_app.validation.ranking:TopK")
+        candidates = [top_k(target, one, k) for k in settings.top_k for one in candidates]
+        choices = [f"--top-k {k} {choice}".strip() for k in settings.top_k for choice in choices]
+    learner = Tuned(target, candidates, choices, plan) if len(choices) > 1 else candidates[0]
+    calibrated = target.numeric or (kind.calibrated and not settings.top_k)
+    return learner if calibrated else Calibrated(target, learner, plan)
 
 
 def build_pipeline(

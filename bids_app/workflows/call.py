@@ -27,9 +27,14 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 def run_level(level: str, analyses: Sequence[Settings]) -> int:
     settings = analyses[0]
     check_output_dir(settings.output_dir, settings.bids_dir)
-    run = registry.load(LEVELS[level])
+    applying = level == "participant" and settings.apply
+    run = registry.load("bids_app.workflows.apply:apply_to_subjects" if applying else LEVELS[level])
+    workers = granted_workers(settings)
     with messages(settings), threadpool_limits(1):
-        return run(analyses, granted_workers(settings))
+        code = 0 if settings.reports_only else run(analyses, workers)
+        if not (settings.no_reports or settings.dry_run):
+            registry.load("bids_app.workflows.reporting:write_reports")(level, analyses, workers)
+    return code
 
 
 def granted_workers(settings: Settings) -> Workers:

@@ -107,6 +107,10 @@ class Family:
         """Its files, of every task. Those of a condition have the entity ``contrast``."""
         return []
 
+    def measures(self, store: FeatureStore) -> dict[str, dict[str, float]]:
+        """Columns that it adds to the phenotypes, each by participant ID, whatever is analysed."""
+        return {}
+
     def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:
         """Of one task's files, those that the settings ask for."""
         return list(files)

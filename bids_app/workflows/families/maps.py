@@ -13,6 +13,7 @@ from bids_app.core.progress import log, track
 from bids_app.core.samples import Block
 from bids_app.features.glm import fixed_effects
 from bids_app.inputs.images import read_map, read_shape, resample
+from bids_app.inputs.stop_signal import NOT_FEATURES
 from bids_app.outputs.names import stem
 from bids_app.outputs.store import StoredFile
 from bids_app.settings.model import Settings
@@ -41,7 +42,7 @@ def narrow_to_conditions(files: Sequence[StoredFile], settings: Settings) -> lis
     if asked := settings.decode[0] if settings.decode else settings.conditions:
         wanted = {choose(to_label(name), names, "condition").casefold() for name in asked}
     else:
-        pairs = {(condition_of(file), file.participant_id) for file in files}
+        pairs = {(condition_of(file), file.participant_id) for file in files if _is_feature(file)}
         conditions, counts = np.unique([name for name, _ in pairs], return_counts=True)
         common = counts >= MIN_SHARE_OF_SUBJECTS * len({subject for _, subject in pairs})
         if not (wanted := set(conditions[common])):
@@ -49,6 +50,11 @@ def narrow_to_conditions(files: Sequence[StoredFile], settings: Settings) -> lis
         if not common.all():
             log.info(f"Too few subjects have {', '.join(conditions[~common])}: left out.")
     return [file for file in files if condition_of(file) in wanted]
+
+
+def _is_feature(file: StoredFile) -> bool:
+    paradigm = file.record and file.record.settings.get("paradigm")
+    return not (paradigm and file.entities["contrast"] in NOT_FEATURES)
 
 
 def prefer_combined(files: Sequence[StoredFile], settings: Settings) -> list[StoredFile]:

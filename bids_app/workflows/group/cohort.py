@@ -16,6 +16,7 @@ from bids_app.core.errors import (
 )
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
+from bids_app.core.registry import FAMILIES
 from bids_app.inputs.discovery import raw_root
 from bids_app.inputs.phenotypes import Phenotypes
 from bids_app.inputs.selection import select
@@ -104,6 +105,9 @@ def assemble_cohort(settings: Settings) -> Cohort:
 
     subjects = [f"sub-{label}" for label in store.subjects]
     phenotypes = Phenotypes(raw, subjects, settings)
+    for name in sorted({record.family for record in store.records} & set(FAMILIES)):
+        for column, values in family_named(name, settings).measures(store).items():
+            phenotypes.add(column, values, f"the {name} features")
     unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
     cohort = Cohort(
         settings, store, found, phenotypes, subjects, dict.fromkeys(unseen, "no features")

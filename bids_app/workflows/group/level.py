@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bids_app import __version__
-from bids_app.core import registry
 from bids_app.core.errors import counted
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
@@ -15,7 +14,7 @@ from bids_app.outputs.saved_model import save_model
 from bids_app.outputs.writer import Writer
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
 from bids_app.workflows.group.cohort import Cohort, assemble_cohort
-from bids_app.workflows.group.extensions import PROCEDURES
+from bids_app.workflows.group.extensions import procedure_for
 from bids_app.workflows.group.naming import chosen_settings, name_analyses, require_free
 from bids_app.workflows.group.prediction import Result
 
@@ -38,8 +37,7 @@ def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
             continue
         log.info(f"{about}.")
         describe_dataset(settings.output_dir)
-        procedure = next(reference for applies, reference in PROCEDURES if applies(settings))
-        write_result(name, settings, registry.load(procedure)(cohort, workers))
+        write_result(name, settings, procedure_for(cohort)(cohort, workers))
     return 0
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bids_app.core import registry
 from bids_app.core.columns import Columns
 from bids_app.core.errors import DataError, listing
 from bids_app.core.findings import Findings
@@ -20,7 +19,7 @@ from bids_app.validation.loop import Problem
 from bids_app.workflows.families.base import Request
 from bids_app.workflows.group import results
 from bids_app.workflows.group.cohort import Cohort
-from bids_app.workflows.group.extensions import EXTRAS
+from bids_app.workflows.group.extensions import extras_for
 from bids_app.workflows.group.study import Study, define_study
 
 
@@ -99,9 +98,8 @@ def explain(outcome: Outcome) -> Findings:
     folds = [model.parts["learner"] for model in outcome.cv.models]
     learned = outcome.final.parts["learner"]
     findings.add(problem.pipeline.learner.explain(learned, folds, outcome.prepared, problem.labels))
-    for applies, reference in EXTRAS:
-        if applies(outcome.settings):
-            findings.add(registry.load(reference)(outcome))
+    for extra in extras_for(outcome.settings):
+        findings.add(extra(outcome))
     return findings
 
 

@@ -19,6 +19,7 @@ from bids_app.workflows.families.base import run_label
 from bids_app.workflows.families.maps import condition_names, condition_of
 from bids_app.workflows.group.cohort import Cohort
 
+USUAL_TARGETS = ("group", "diagnosis")
 MAX_CLASSES = 20
 MIN_PER_CLASS = 3
 MIN_FOR_A_NUMBER = 6
@@ -88,11 +89,16 @@ def _design_columns(cohort: Cohort) -> tuple[Cohort, dict[str, pd.Series]]:
     return cohort, design
 
 
+def has_target(cohort: Cohort) -> bool:
+    usual = set(USUAL_TARGETS) & set(map(str.casefold, cohort.phenotypes.columns))
+    return bool(cohort.settings.target or cohort.settings.decode or usual)
+
+
 def target_column(cohort: Cohort) -> str:
     phenotypes = cohort.phenotypes
     if cohort.settings.target:
         return phenotypes.column(cohort.settings.target)
-    for usual in ("group", "diagnosis"):
+    for usual in USUAL_TARGETS:
         if usual in map(str.casefold, phenotypes.columns):
             return phenotypes.column(usual)
     raise UsageError(

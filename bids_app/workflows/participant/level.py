@@ -17,6 +17,7 @@ from bids_app.core.parallel import Workers
 from bids_app.core.progress import log, track
 from bids_app.features.contrasts import parse_contrast
 from bids_app.inputs.discovery import find_runs
+from bids_app.inputs.stop_signal import matching_runs
 from bids_app.outputs.dataset import describe_dataset
 from bids_app.settings.model import Settings
 from bids_app.workflows.participant.extraction import Checked, check_job, run_job
@@ -28,6 +29,8 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
     features = tuple(dict.fromkeys(name for one in analyses for name in one.features))
     settings = analyses[0].but(features=features)
     runs = find_runs(settings)
+    if settings.paradigm:
+        runs = matching_runs(runs, settings)
     jobs = plan_jobs(runs, settings)
     pending = [job for job in jobs if job.families]
     subjects = {job.entities["sub"] for job in jobs}

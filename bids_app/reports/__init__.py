@@ -1,0 +1,1 @@
+"""Pages, figures and methods text, made from written results alone."""

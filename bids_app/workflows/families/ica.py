@@ -1,0 +1,11 @@
+"""Not written yet."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from bids_app.workflows.families.base import Family
+
+
+@dataclass(frozen=True)
+class IcaFamily(Family):
+    name: ClassVar[str] = "ica"

@@ -1,0 +1,8 @@
+"""Not written yet."""
+
+from bids_app.core.findings import Findings
+from bids_app.workflows.group.prediction import Outcome
+
+
+def audit(outcome: Outcome) -> Findings:
+    return Findings()
