@@ -1,21 +1,58 @@
 """What the columns of a feature matrix stand for: voxels, edges or named variables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bids_app.core.arrays import Array
 
 NATIVE_SPACES = frozenset({"", "T1w", "T2w", "anat", "func", "run", "boldref", "sbref", "fsnative"})
+#: The space of fMRIPrep's CIFTI series.
+CIFTI_SPACE = "fsLR"
+
+
+class Structure(NamedTuple):
+    """``size`` consecutive grayordinates: vertices of a surface that has ``mesh``, or voxels."""
+
+    name: str
+    size: int
+    mesh: int
+
+
+@dataclass(frozen=True, eq=False)
+class Grayordinates:
+    """CIFTI's rows. ``places`` ``(n, 3)`` has a voxel's subscripts, or ``(vertex, -1, -1)``."""
+
+    structures: tuple[Structure, ...]
+    places: Array
+    volume_shape: tuple[int, ...]
+
+    @property
+    def on_surface(self) -> Array:
+        return self.places[:, 1] < 0
+
+    def matches(self, other: "Grayordinates") -> bool:
+        return self.structures == other.structures and np.array_equal(self.places, other.places)
+
+    def vertex_name(self, number: int) -> str:
+        ends = np.cumsum([part.size for part in self.structures])
+        part = self.structures[np.searchsorted(ends, number, "right")]
+        return f"{part.name.lower().replace('_', ' ')} vertex {self.places[number, 0]}"
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A voxel grid. Voxels are numbered as in a NIfTI file, x fastest."""
+    """A voxel grid. Voxels are numbered as in a NIfTI file, x fastest.
+
+    A CIFTI grid has ``grayordinates``, the shape ``(n, 1, 1)``, and its subcortex's affine.
+    """
 
     shape: tuple[int, ...]
     affine: Array
     space: str = ""
+    grayordinates: Grayordinates | None = None
 
     @property
     def size(self) -> int:
@@ -27,7 +64,28 @@ class Grid:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     def matches(self, other: "Grid") -> bool:
-        return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-3)
+        mine, theirs = self.grayordinates, other.grayordinates
+        return (
+            self.shape == other.shape
+            and np.allclose(self.affine, other.affine, atol=1e-3)
+            and (mine is theirs or bool(mine and theirs and mine.matches(theirs)))
+        )
+
+    def packed(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The grid as JSON values and arrays, for ``unpacked``."""
+        about, arrays = {"shape": self.shape, "space": self.space}, {"affine": self.affine}
+        if (layout := self.grayordinates) is None:
+            return about, arrays
+        cifti = {"structures": layout.structures, "volume_shape": layout.volume_shape}
+        return {**about, **cifti}, arrays | {"places": layout.places}
+
+    @classmethod
+    def unpacked(cls, about: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Grid":
+        layout = None
+        if "structures" in about:
+            structures = tuple(Structure(*part) for part in about["structures"])
+            layout = Grayordinates(structures, arrays["places"], tuple(about["volume_shape"]))
+        return cls(tuple(about["shape"]), arrays["affine"], about["space"], layout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +105,12 @@ class Voxels:
 
     @property
     def coordinates(self) -> Array:
-        """World coordinates in millimetres, shape (n, 3)."""
-        return self.subscripts @ self.grid.affine[:3, :3].T + self.grid.affine[:3, 3]
+        """World coordinates in millimetres, shape (n, 3). A surface's vertices have NaN."""
+        if layout := self.grid.grayordinates:
+            subscripts = np.where(layout.on_surface[:, None], np.nan, layout.places)[self.index]
+        else:
+            subscripts = self.subscripts
+        return subscripts @ self.grid.affine[:3, :3].T + self.grid.affine[:3, 3]
 
     def subset(self, chosen: Array) -> "Voxels":
         return Voxels(self.grid, self.index[chosen])
@@ -60,6 +122,8 @@ class Voxels:
         return whole
 
     def name(self, column: int) -> str:
+        if (layout := self.grid.grayordinates) and layout.on_surface[self.index[column]]:
+            return layout.vertex_name(self.index[column])
         x, y, z = self.subset(np.array([column])).coordinates[0]
         return f"({x:.0f}, {y:.0f}, {z:.0f}) mm"
 

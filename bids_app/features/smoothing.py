@@ -21,12 +21,15 @@ def gaussian_matrix(length: int, sigma: float) -> Array:
 
 
 class VoxelSampler:
-    """Takes some voxels from volumes ``(z, y, x)``, after smoothing by ``fwhm`` millimetres."""
+    """Takes some voxels from volumes ``(z, y, x)``, after smoothing by ``fwhm`` millimetres.
+
+    A CIFTI file does not say which vertices are neighbours, so it is never smoothed.
+    """
 
     def __init__(self, voxels: Voxels, fwhm: float) -> None:
         self._index = voxels.index
         self._filters: list[Array] = []
-        if not fwhm:
+        if not fwhm or voxels.grid.grayordinates:
             return
         subscripts = voxels.subscripts
         low, high = subscripts.min(axis=0), subscripts.max(axis=0) + 1

@@ -14,7 +14,7 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import NATIVE_SPACES, Grid, Voxels
 from bids_app.core.errors import DataError, MissingInputError, UsageError, listing
 from bids_app.core.labels import to_label
-from bids_app.inputs.images import read_map, resample
+from bids_app.inputs.images import label_names, read_map, resample
 from bids_app.inputs.tables import find_column, numbers, read_table
 from bids_app.outputs.names import parse_name
 
@@ -28,7 +28,7 @@ def nilearn_file(name: str) -> Path:
 
 @dataclass(frozen=True, eq=False)
 class Atlas(ABC):
-    """Named regions with their centres ``(regions, 3)`` in millimetres."""
+    """Named regions with their centres ``(regions, 3)`` in millimetres, NaN on a surface."""
 
     label: str
     regions: tuple[str, ...]
@@ -72,7 +72,16 @@ class Parcels(Atlas):
     image: Array
     values: Array
 
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(super().checksum.encode() + self.image.tobytes()).hexdigest()[:12]
+
     def members(self, grid: Grid) -> list[Array]:
+        if bool(self.grid.grayordinates) != bool(grid.grayordinates):
+            raise UsageError(
+                f"--atlas {self.label} does not fit the images: CIFTI series (--space fsLR) take "
+                "a .dlabel.nii atlas, and volumes a NIfTI one."
+            )
         if self.grid.space and (self.grid.space in NATIVE_SPACES) != (grid.space in NATIVE_SPACES):
             raise UsageError(
                 f"The atlas is in {self.grid.space}, and the images are in {grid.space or 'native'}"
@@ -121,7 +130,7 @@ def _read_parcels(path: Path, name: str) -> Parcels:
     values = np.unique(image[image > 0])
     if len(values) < 2 or np.abs(values - np.rint(values)).max() > 1e-3:
         raise DataError(f"{path} is not a label image: it needs two or more whole-number labels.")
-    names = _region_names(path)
+    names = label_names(path) or _region_names(path)
     regions = [names.get(round(value), str(round(value))) for value in values.tolist()]
     if len(set(regions)) < len(regions):
         regions = [f"{region}_{value:.0f}" for region, value in zip(regions, values, strict=True)]

@@ -22,6 +22,9 @@ from bids_app.outputs.names import (
 from bids_app.settings.model import Settings
 
 NIFTI = (".nii.gz", ".nii")
+#: How the name of a map may end.
+MAP_EXTENSIONS = (*NIFTI, ".dscalar.nii")
+CIFTI_SERIES = ".dtseries.nii"
 _USED = re.compile(r"(bold|mask|events|timeseries|regressors|preproc|confounds)\.")
 #: Names from before fMRIPrep 20.2, and what they are called since.
 _RENAMED = (
@@ -56,6 +59,10 @@ class Run:
     @property
     def name(self) -> str:
         return stem(self.entities)
+
+    @property
+    def is_cifti(self) -> bool:
+        return self.bold.name.endswith(CIFTI_SERIES)
 
     @property
     def files(self) -> list[Path]:
@@ -135,19 +142,20 @@ def _index(paths: Iterable[Path]) -> list[Found]:
 
 
 def _is_series(entities: Entities) -> bool:
+    kind = (entities.get("desc"), entities.get("extension"))
     return (
-        has_entities(entities, {"desc": "preproc", "suffix": "bold"})
-        and entities.get("extension") in NIFTI
+        entities.get("suffix") == "bold"
+        and kind in (*(("preproc", end) for end in (*NIFTI, CIFTI_SERIES)), (None, CIFTI_SERIES))
         and "echo" not in entities
         and entities.get("part", "mag") == "mag"
     )
 
 
 def _explain_no_series(root: Path, files: Sequence[Found]) -> None:
-    if any(file.path.name.endswith((".dtseries.nii", ".func.gii")) for file in files):
+    if any(file.path.name.endswith(".func.gii") for file in files):
         raise MissingInputError(
-            f"{root} has BOLD on surfaces only. Run fMRIPrep with --output-spaces "
-            "MNI152NLin2009cAsym."
+            f"{root} has BOLD on GIFTI surfaces only. Run fMRIPrep with --output-spaces "
+            "MNI152NLin2009cAsym, or with --cifti-output."
         )
     raise MissingInputError(
         f"{root} has no preprocessed BOLD (desc-preproc_bold.nii.gz). fMRIPrep's --level minimal "

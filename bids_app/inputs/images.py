@@ -1,7 +1,8 @@
-"""Three-dimensional images: reading them, and moving them between grids."""
+"""NIfTI and CIFTI images: reading them, and moving them between grids."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,12 +15,15 @@ from nibabel.spatialimages import HeaderDataError
 
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Grid, Voxels
-from bids_app.core.errors import DataError
+from bids_app.core.errors import DataError, MissingInputError
+from bids_app.inputs import cifti
 from bids_app.inputs.files import require
 
 #: Limits on what a header may claim: a 0.5 mm whole head, and hours at the shortest TR.
 MAX_VOXELS = 100_000_000
 MAX_VOLUMES = 50_000
+#: Deflate cannot shrink anything further, so a header that claims more is wrong.
+MAX_COMPRESSION = 1032
 
 _UNREADABLE: tuple[Any, ...] = (
     OSError,
@@ -27,6 +31,7 @@ _UNREADABLE: tuple[Any, ...] = (
     ValueError,
     IsalError,
     HeaderDataError,
+    OverflowError,
 )
 
 
@@ -41,9 +46,13 @@ def open_image(path: Path) -> Iterator[tuple[Any, IO[bytes]]]:
             if not kind.may_contain_header(start):
                 raise ValueError("no NIfTI header")
             header = kind(start[: kind.sizeof_hdr], check=False)
+            if kind is nib.Nifti2Header and header["intent_code"] in cifti.INTENTS:
+                header = cifti.read_header(start, stream)
             _check_header(header, path)
             stream.seek(max(header.get_data_offset(), kind.single_vox_offset))
             yield header, stream
+    except (PermissionError, IsADirectoryError) as error:
+        raise MissingInputError(f"Cannot read {path}: {error.strerror}.") from error
     except _UNREADABLE as error:
         raise DataError(f"{path} is truncated or corrupt ({error}). Fetch it again.") from error
 
@@ -59,6 +68,12 @@ def _check_header(header: Any, path: Path) -> None:
             f"{path} has shape {shape}; the limits are {MAX_VOXELS:,} voxels and "
             f"{MAX_VOLUMES:,} volumes."
         )
+    claimed = header.get_data_offset() + np.prod(shape) * header.get_data_dtype().itemsize
+    if claimed > path.stat().st_size * (MAX_COMPRESSION if path.suffix == ".gz" else 1):
+        raise EOFError(f"too small for the shape {shape}")
+    affine = grid_of(header, "").affine
+    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-9:
+        raise ValueError("its affine gives voxels no place")
 
 
 def volume_count(header: Any) -> int:
@@ -66,6 +81,8 @@ def volume_count(header: Any) -> int:
 
 
 def grid_of(header: Any, space: str) -> Grid:
+    if isinstance(header, cifti.CiftiHeader):
+        return replace(header.layout.grid, space=space)
     return Grid(tuple(map(int, header.get_data_shape()[:3])), header.get_best_affine(), space)
 
 
@@ -77,6 +94,9 @@ def read_shape(path: Path, space: str = "") -> tuple[Grid, int]:
 
 def stored_volumes(header: Any, stream: Any) -> Iterator[Array]:
     """Each volume ``(z, y, x)`` as it is stored, unscaled, in one buffer that is reused."""
+    if isinstance(header, cifti.CiftiHeader):
+        yield from cifti.stored_maps(header, stream)
+        return
     volume = np.empty(header.get_data_shape()[2::-1], dtype=header.get_data_dtype())
     buffer = volume.reshape(-1).view(np.uint8)
     for _ in range(volume_count(header)):
@@ -114,6 +134,12 @@ def read_map(path: Path, space: str = "") -> tuple[Grid, Array]:
     return grid, values[0]
 
 
+def label_names(path: Path) -> dict[int, str]:
+    """The names that a CIFTI label file gives its values; other images have none."""
+    with open_image(path) as (header, _):
+        return header.layout.labels if isinstance(header, cifti.CiftiHeader) else {}
+
+
 def read_mask(path: Path, grid: Grid) -> Voxels:
     source, values = read_map(path)
     return Voxels(grid, np.flatnonzero(resample(values, source, grid, nearest=True) > 0))
@@ -123,6 +149,8 @@ def resample(values: Array, source: Grid, target: Grid, nearest: bool = False) -
     """Move a flat map to another grid. NaN marks what is missing, in it and in the result."""
     if source.matches(target):
         return values
+    if source.grayordinates or target.grayordinates:
+        return cifti.carry_over(values, source, target)
     from scipy.ndimage import affine_transform
 
     # Rounding makes a flip or a whole-voxel shift an exact copy.

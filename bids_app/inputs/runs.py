@@ -121,6 +121,9 @@ def _read_header(data: RunData) -> None:
 
 
 def _read_mask(data: RunData) -> None:
+    if data.grid.grayordinates:
+        data.mask = Voxels(data.grid, np.arange(data.grid.size))
+        return
     if data.run.mask is None:
         raise MissingInputError(f"{data.run.bold} has no desc-brain_mask in its space beside it.")
     data.mask = read_mask(data.run.mask, data.grid)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from bids_app.core.columns import NATIVE_SPACES
+from bids_app.core.columns import CIFTI_SPACE, NATIVE_SPACES
 from bids_app.core.errors import NothingSelectedError, UsageError, choose, listing, suggestion
 from bids_app.inputs.files import read_json
 from bids_app.outputs.names import KEYS, RUN_KEYS, Entities, has_entities, parse_name, same_label
@@ -69,6 +69,7 @@ def choose_space(files: Sequence[File], wanted: str | None) -> list[File]:
     """The files in one space: the one asked for, or else the most standard."""
     spaces = sorted({file.entities.get("space", "") for file in files})
     templates = [space for space in spaces if space not in NATIVE_SPACES]
+    templates = [space for space in templates if space != CIFTI_SPACE] or templates
     modifiers: Entities = {}
     if wanted:
         name, _, rest = wanted.partition(":")

@@ -12,10 +12,11 @@ import pandas as pd
 from isal import igzip
 
 from bids_app.core.arrays import Array
-from bids_app.core.columns import Edges, Voxels
+from bids_app.core.columns import Edges, Grid, Voxels
 from bids_app.core.findings import Findings, ResultMap, ResultTable
 from bids_app.core.labels import to_label
 from bids_app.outputs.atomic import write_bytes, write_json, write_text
+from bids_app.outputs.cifti import dscalar_bytes
 from bids_app.outputs.names import Entities, file_name, sidecar_of, subject_folder
 
 # Text that a spreadsheet would run as a formula. Signed numbers are not.
@@ -42,19 +43,26 @@ class Writer:
         folder = subject_folder(merged) if "sub" in merged else Path()
         return self.root / folder / file_name(kind, merged)
 
+    def image_path(self, kind: str, grid: Grid, **entities: str) -> Path:
+        """Where an image on this grid goes. A CIFTI one is a ``dscalar``, with its density."""
+        if not grid.grayordinates:
+            return self.path(kind, space=grid.space, **entities)
+        path = self.path(kind, space=grid.space, den=f"{round(grid.size / 1000)}k", **entities)
+        return sidecar_of(path).with_suffix(".dscalar.nii")
+
     def image(
         self, kind: str, voxels: Voxels, values: Array, description: str, **entities: str
     ) -> Path:
         """Write values ``(voxels,)`` or ``(maps, voxels)``; the rest of the grid is zero."""
         grid = voxels.grid
-        path = self.path(kind, space=grid.space, **entities)
+        path = self.image_path(kind, grid, **entities)
         dtype = np.uint8 if values.dtype == bool else np.float32
         whole = voxels.spread(values.astype(dtype, copy=False))
-        image = nib.Nifti1Image(whole.T.reshape(grid.shape + values.shape[:-1], order="F"), None)
-        image.set_sform(grid.affine, code="aligned")
-        image.set_qform(grid.affine, code="aligned")
-        image.header.set_xyzt_units("mm")
-        content = image.to_bytes()
+        content = (
+            dscalar_bytes(grid, np.atleast_2d(whole))
+            if grid.grayordinates
+            else _nifti_bytes(grid, whole)
+        )
         write_bytes(path, igzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)
         return self.describe(path, Description=description)
 
@@ -98,6 +106,14 @@ class Writer:
         else:
             rows = {"variable": columns.names, result.stat: result.values}
             self.table("variables", ResultTable(rows, text), **entities)
+
+
+def _nifti_bytes(grid: Grid, whole: Array) -> bytes:
+    image = nib.Nifti1Image(whole.T.reshape(grid.shape + whole.shape[:-1], order="F"), None)
+    image.set_sform(grid.affine, code="aligned")
+    image.set_qform(grid.affine, code="aligned")
+    image.header.set_xyzt_units("mm")
+    return image.to_bytes()
 
 
 def _as_tsv(frame: pd.DataFrame) -> str:

@@ -50,6 +50,8 @@ class ConnectivityFamily(Family):
     def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
         if self.settings.atlas or runs[0].space.startswith("MNI"):
             return None
+        if runs[0].is_cifti:
+            return UsageError("CIFTI series need a parcellation: give --atlas FILE.dlabel.nii.")
         return UsageError(
             f"The default atlas is in MNI space, and the images are in {runs[0].space or 'native'} "
             "space. Give an --atlas in that space, or another --space."
@@ -143,8 +145,8 @@ def _edges_of(request: Request) -> Edges:
     if len(headers[path]) < 2:
         raise DataError(f"{path} must have a tab-separated column for each of several regions.")
     about = read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
-    centres = about.get("RegionCoordinates")
-    return Edges(tuple(headers[path]), None if centres is None else np.array(centres))
+    centres = np.array(about.get("RegionCoordinates", np.nan), dtype=float)
+    return Edges(tuple(headers[path]), centres if np.isfinite(centres).all() else None)
 
 
 def _correlations(

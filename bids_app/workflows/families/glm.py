@@ -17,7 +17,7 @@ from bids_app.features.design import Design
 from bids_app.features.glm import fit_glm, fixed_effects
 from bids_app.features.hrf import RESPONSE_SECONDS, responses
 from bids_app.inputs.bold import Bold, Sampling
-from bids_app.inputs.discovery import NIFTI, Run
+from bids_app.inputs.discovery import MAP_EXTENSIONS, Run
 from bids_app.inputs.images import resample
 from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
 from bids_app.inputs.selection import choose_space
@@ -152,7 +152,8 @@ class GlmFamily(Family):
             _write(Estimates(Voxels(grid, index), {name: pooled}, freedom), writer)
 
     def find(self, store: FeatureStore) -> list[StoredFile]:
-        found = store.find(tuple(f"_statmap{end}" for end in NIFTI), self.name, "_stat-effect_")
+        endings = tuple(f"_statmap{end}" for end in MAP_EXTENSIONS)
+        found = store.find(endings, self.name, "_stat-effect_")
         return [file for file in found if "contrast" in file.entities]
 
     def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:

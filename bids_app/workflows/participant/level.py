@@ -31,6 +31,9 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
     runs = find_runs(settings)
     if settings.paradigm:
         runs = matching_runs(runs, settings)
+    if runs[0].is_cifti and settings.smoothing_fwhm:
+        log.info("CIFTI series are not smoothed, as their files do not hold the surface's mesh.")
+        settings = settings.but(smoothing_fwhm=0.0)
     jobs = plan_jobs(runs, settings)
     pending = [job for job in jobs if job.families]
     subjects = {job.entities["sub"] for job in jobs}
