@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint benchmark
+.PHONY: demo test test-all lint benchmark docs lock
 
 demo: $(VENV)/.installed
 	$(BIN)/fmripredict --demo demo
@@ -18,9 +18,19 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.installed
+	$(BIN)/python -c "from bids_app.settings.descriptions import options_page; \
+		print(options_page(), end='')" > docs/options.md
+
+# The container's dependencies.
+lock: $(VENV)/.installed-lint
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --universal \
+		--extra dask --extra validator setup.cfg --output-file container/requirements.lock
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -1,14 +1,15 @@
 """Parse the command line, run a level, and return the exit code."""
 
+import json
 import os
 import sys
 from typing import Any
 
 from bids_app.core.errors import ExpectedError, UnknownLevelError, UsageError, suggestion
-from bids_app.settings.parser import USAGE, parse
+from bids_app.settings.descriptions import boutiques_descriptor
+from bids_app.settings.parser import LEVELS, USAGE, parse
 from bids_app.settings.resolve import resolve
 
-LEVELS = ("participant", "group")
 INTERRUPTED = 130
 
 
@@ -31,6 +32,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _dispatch(flags: dict[str, Any]) -> int:
+    if flags.pop("bids_exec_spec", None):
+        print(json.dumps(boutiques_descriptor(), indent=2))
+        return 0
     level, demo, config = (flags.pop(name, None) for name in ("level", "demo", "config"))
     if demo and "bids_dir" in flags:
         raise UsageError("--demo takes one folder and no BIDS_DIR: it simulates its own data.")

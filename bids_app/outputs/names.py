@@ -64,6 +64,7 @@ BIDSIGNORE = (
     *(f"*_{suffix}.*" for suffix in ("design", "timeseries", "behavior", "predictions")),
     *(f"*_{suffix}.*" for suffix in ("relmat", "variables", "curve", "mixing", "edges")),
     "*_stat-coverage_bold.*",
+    "*.dscalar.nii",
 )
 
 _PATTERN = "".join(f"[_{key}-{{{key}}}]" for key in KEYS) + "_{suffix}{extension}"

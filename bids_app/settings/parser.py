@@ -13,6 +13,18 @@ from bids_app.settings.resolve import recipe_names
 
 USAGE = """fmripredict BIDS_DIR OUTPUT_DIR {participant,group} [options]
        fmripredict --demo OUTPUT_DIR"""
+LEVELS = ("participant", "group")
+ABOUT = (
+    "From fMRIPrep derivatives to a validated predictor. The participant level extracts features; "
+    "the group level trains, validates, explains and saves a model."
+)
+#: Options that choose the settings or the kind of call, and so are no settings themselves.
+CALL_OPTIONS = {
+    "demo": "Simulate a cohort and run both levels on it.",
+    "recipe": f"Preset settings: {', '.join(recipe_names())}.",
+    "config": "Settings in TOML; flags override them.",
+    "bids_exec_spec": "Print the Boutiques descriptor.",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,8 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fmripredict",
         usage=USAGE,
-        description="From fMRIPrep derivatives to a validated predictor. The participant level "
-        "extracts features; the group level trains, validates, explains and saves a model.",
+        description=ABOUT,
         epilog="Every option is also a key of the --config file, and takes '_' as well as '-'.",
         allow_abbrev=False,
     )
@@ -48,9 +59,10 @@ def build_parser() -> argparse.ArgumentParser:
     add("output_dir", nargs="?", metavar="OUTPUT_DIR", help="Where results are written.")
     add("level", nargs="?", metavar="LEVEL", help="participant or group.")
     add("--version", action="version", version=f"fmripredict {__version__}")
-    add("--demo", type=Path, metavar="OUTPUT_DIR", help="Simulate a cohort and run both levels.")
-    add("--recipe", metavar="NAME", help=f"Preset settings: {', '.join(recipe_names())}.")
-    add("--config", type=Path, metavar="FILE", help="Settings in TOML; flags override them.")
+    add("--demo", type=Path, metavar="OUTPUT_DIR", help=CALL_OPTIONS["demo"])
+    add("--recipe", metavar="NAME", help=CALL_OPTIONS["recipe"])
+    add("--config", type=Path, metavar="FILE", help=CALL_OPTIONS["config"])
+    add("--bids-exec-spec", action="store_true", default=None, help=CALL_OPTIONS["bids_exec_spec"])
     for group in GROUPS:
         section = parser.add_argument_group(group.__doc__)
         for name, field in group.model_fields.items():

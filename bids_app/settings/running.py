@@ -26,7 +26,15 @@ class RunningOptions(OptionGroup):
     mem: str | None = option(
         None, "Memory limit, such as 8GB. Default: what is available.", "SIZE", ("--mem-mb",)
     )
-    work_dir: Path | None = option(None, "A folder for scratch files.", "DIR", ("-w",))
+    work_dir: Path | None = option(
+        None, "A folder for scratch files and checkpoints.", "DIR", ("-w",)
+    )
+    scheduler: str | None = option(
+        None, "Spread the work over the Dask cluster of this scheduler.", "ADDRESS|FILE"
+    )
+    skip_bids_validation: bool = option(
+        False, "Do not validate BIDS_DIR.", aliases=("--skip-bids-validator",)
+    )
     dry_run: bool = option(False, "Check the inputs and print what would be done.")
     overwrite: bool = option(False, "Replace results, even those made with other settings.")
     no_reports: bool = option(False, "Write no HTML reports.")

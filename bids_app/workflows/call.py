@@ -1,47 +1,81 @@
-"""What surrounds a call of either level: messages, resources and the output folder."""
+"""What surrounds a call of either level: messages, resources, validation and reports."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from bids_app.core import registry
+from bids_app.core.cluster import connect
+from bids_app.core.errors import ExpectedError
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
+from bids_app.outputs.call_log import CallLog
+from bids_app.outputs.checkpoints import CheckpointFolder
 from bids_app.outputs.dataset import check_output_dir
 from bids_app.settings.model import Settings
 from bids_app.settings.running import memory_bytes
+from bids_app.workflows.bids_validation import validate_input
 
-LEVELS = {
-    "participant": "bids_app.workflows.participant.level:run_participant_level",
-    "group": "bids_app.workflows.group.level:run_group_level",
-}
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def run_level(level: str, analyses: Sequence[Settings]) -> int:
     settings = analyses[0]
     check_output_dir(settings.output_dir, settings.bids_dir)
-    applying = level == "participant" and settings.apply
-    run = registry.load("bids_app.workflows.apply:apply_to_subjects" if applying else LEVELS[level])
-    workers = granted_workers(settings)
-    with messages(settings), threadpool_limits(1):
-        code = 0 if settings.reports_only else run(analyses, workers)
+    with (
+        _messages(level, analyses),
+        threadpool_limits(1),
+        connect(settings.scheduler) if settings.scheduler else nullcontext() as cluster,
+    ):
+        workers = replace(granted_workers(settings), cluster=cluster)
+        code = 0 if settings.reports_only else _compute(level, analyses, workers)
         if not (settings.no_reports or settings.dry_run):
             registry.load("bids_app.workflows.reporting:write_reports")(level, analyses, workers)
     return code
 
 
+def _compute(level: str, analyses: Sequence[Settings], workers: Workers) -> int:
+    """Each level is imported only when it runs, as start-up is much of a small job."""
+    settings = analyses[0]
+    if level == "group":
+        return registry.load("bids_app.workflows.group.level:run_group_level")(analyses, workers)
+    if not settings.skip_bids_validation:
+        validate_input(settings)
+    run = "apply:apply_to_subjects" if settings.apply else "participant.level:run_participant_level"
+    return registry.load(f"bids_app.workflows.{run}")(analyses, workers)
+
+
 def granted_workers(settings: Settings) -> Workers:
-    limits = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if Path(name).exists()]
-    available = min([psutil.virtual_memory().available, *map(int, filter(str.isdigit, limits))])
-    memory = memory_bytes(settings.mem) if settings.mem else available
-    return Workers(settings.nprocs or cpu_count(), memory)
+    checkpoints = CheckpointFolder((settings.work_dir or settings.output_dir) / ".checkpoints")
+    memory = memory_bytes(settings.mem) if settings.mem else _granted_memory()
+    return Workers(settings.nprocs or _granted_cpus(), memory, checkpoints=checkpoints)
+
+
+def _granted_cpus() -> int:
+    from joblib import cpu_count  # It knows affinity masks and cgroup quotas.
+
+    return min([cpu_count(), *_slurm("CPUS_PER_TASK")])
+
+
+def _granted_memory() -> int:
+    texts = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if Path(name).exists()]
+    limits = [int(text) for text in texts if text.isdigit()]
+    limits += [2**20 * megabytes for megabytes in _slurm("MEM_PER_NODE")]
+    limits += [2**20 * each * n for each in _slurm("MEM_PER_CPU") for n in _slurm("CPUS_ON_NODE")]
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def _slurm(name: str) -> list[int]:
+    """A limit that Slurm sets in the environment, if it does."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return [int(text)] if text.isdigit() and int(text) else []
 
 
 class _Plain(logging.Formatter):
@@ -51,14 +85,22 @@ class _Plain(logging.Formatter):
 
 
 @contextmanager
-def messages(settings: Settings) -> Iterator[None]:
-    """Print the package's messages to standard error for the length of a call."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Plain())
-    log.addHandler(handler)
-    log.setLevel(logging.DEBUG if settings.verbose else logging.INFO)
+def _messages(level: str, analyses: Sequence[Settings]) -> Iterator[None]:
+    """Send the package's messages to standard error and the call's log, while it lasts."""
+    screen = logging.StreamHandler(sys.stderr)
+    screen.setFormatter(_Plain())
+    handlers = [screen] if analyses[0].dry_run else [screen, CallLog(level, analyses)]
+    log.setLevel(logging.DEBUG if analyses[0].verbose else logging.INFO)
+    log.handlers += handlers
     try:
         yield
+    except ExpectedError as error:
+        log.removeHandler(screen)  # The command line prints it.
+        if not analyses[0].dry_run:
+            log.error(error)
+        raise
     finally:
-        log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
+        for handler in handlers:
+            log.removeHandler(handler)
+            handler.close()

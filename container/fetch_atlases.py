@@ -1,0 +1,16 @@
+"""Fill TEMPLATEFLOW_HOME with the usual atlases. With the argument "false", only its index."""
+
+import sys
+
+from templateflow import api
+
+SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
+ATLASES = ("Schaefer2018", "HOCPA", "HOCPAL", "HOSPA")
+
+for space in SPACES:
+    query = {"atlas": list(ATLASES), "suffix": "dseg"}
+    if not api.ls(space, **query):
+        sys.exit(f"TemplateFlow lists none of {ATLASES} in {space}.")
+    if sys.argv[1] != "false":
+        api.get(space, resolution=1, extension=".nii.gz", **query)
+        api.get(space, extension=".tsv", **query)

@@ -1,0 +1,187 @@
+"""Job arrays, Dask, kills and full disks: whatever happens, the results are those of one call."""
+
+import hashlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from bids_app.core.parallel import Workers
+from bids_app.outputs.checkpoints import CheckpointFolder
+from bids_app.simulate.cohort import Simulation, write_cohort
+from bids_app.validation import evaluation
+from tests.support import array_problem
+
+FEATURES = ("--features", "glm", "connectivity")
+GROUP = ("--model", "svm", "--repeats", "1", "--permutations", "150", "--name", "a")
+
+
+def results(folder):
+    """The content of every file but the logs and the hidden remains of killed writes."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {
+        str(path): hashlib.sha256((folder / path).read_bytes()).hexdigest()
+        for path in paths
+        if path.parts[0] != "logs" and not any(part.endswith(".part") for part in path.parts)
+    }
+
+
+def start(bids_dir, output_dir, *options, **popen):
+    words = [bids_dir, output_dir, "participant", *FEATURES, "--no-reports", *options]
+    command = [sys.executable, "-m", "bids_app", *words]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **popen)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def test_eight_jobs_on_one_folder_give_the_files_of_one_job(command, tmp_path):
+    subjects = write_cohort(tmp_path / "bids", Simulation(n_subjects=8, voxel_mm=12))
+    jobs = [
+        start(tmp_path / "bids", tmp_path / "array", "--participant-label", subject)
+        for subject in subjects["participant_id"]
+    ]
+    assert [(job.communicate()[1], job.returncode)[1] for job in jobs] == [0] * 8
+    command(tmp_path / "bids", tmp_path / "single", "participant", *FEATURES, "--nprocs", "2")
+    assert results(tmp_path / "array") == results(tmp_path / "single")
+    assert len(list(tmp_path.glob("array/logs/*_participant_*.log"))) == 8
+
+
+def test_kills_at_any_moment_leave_nothing_that_passes_for_finished(command, tiny, tmp_path):
+    out = tmp_path / "out"
+    for files in (3, 40, 90, 150):
+        job = start(tiny, out, "--nprocs", "2")
+        wait_for(
+            lambda n=files, j=job: len([*out.glob("sub-*/func/*")]) > n or j.poll() is not None
+        )
+        children = psutil.Process(job.pid).children() if job.returncode is None else []
+        job.kill()
+        job.communicate()  # Returns once the workers, which share the pipe, have gone too.
+        wait_for(lambda c=children: not any(map(_alive, c)))
+    command(tiny, out, "participant", *FEATURES)
+    command(tiny, tmp_path / "clean", "participant", *FEATURES)
+    assert results(out) == results(tmp_path / "clean")
+
+
+def _alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_write_that_fails_midway_is_an_error_and_is_redone(command, tiny, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    job = start(tiny, tmp_path / "out", "-v", preexec_fn=limit_file_size)
+    assert b"Cannot write" in job.communicate()[1] and job.returncode == 73
+    assert not list(tmp_path.glob("out/sub-*/func/*connectivity_record.json"))
+    for name in ("out", "clean"):
+        command(tiny, tmp_path / name, "participant", *FEATURES)
+    assert results(tmp_path / "out") == results(tmp_path / "clean")
+
+
+def test_dask_gives_the_local_results_though_a_worker_is_killed(command, cohort, tmp_path):
+    bids_dir, spread, local = cohort[0], tmp_path / "spread", tmp_path / "local"
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            victim = min(client.run(os.getpid).values())
+            client.write_scheduler_file(tmp_path / "scheduler.json")
+
+        def kill_midway():
+            wait_for(lambda: len(list(spread.glob("sub-*"))) > 4)
+            os.kill(victim, signal.SIGKILL)
+
+        killer = threading.Thread(target=kill_midway)
+        killer.start()
+        command(
+            bids_dir, spread, "participant", *FEATURES, "--scheduler", cluster.scheduler_address
+        )
+        killer.join()
+        command(bids_dir, spread, "group", *GROUP, "--scheduler", tmp_path / "scheduler.json")
+        assert not psutil.pid_exists(victim)
+    command(bids_dir, local, "participant", *FEATURES)
+    command(bids_dir, local, "group", *GROUP)
+    assert results(spread) == results(local)
+
+
+def test_permutations_resume_where_they_were_killed(tmp_path, monkeypatch):
+    labels = np.arange(30) % 2
+    x = np.random.default_rng(0).normal(size=(30, 20)) + labels[:, None]
+    problem = array_problem(x, labels, model="naive-bayes", repeats=1)
+    workers = Workers(checkpoints=CheckpointFolder(tmp_path / "checkpoints"))
+    whole = evaluation.cross_validate(problem, 500)
+
+    computed, statistics = [], evaluation._statistics
+
+    def counting(problem, labellings, folds):
+        computed.append(len(labellings))
+        if len(computed) == 4:
+            raise KeyboardInterrupt
+        return statistics(problem, labellings, folds)
+
+    monkeypatch.setattr(evaluation, "_statistics", counting)
+    with pytest.raises(KeyboardInterrupt):
+        evaluation.cross_validate(problem, 500, workers)
+    resumed = evaluation.cross_validate(problem, 500, workers)
+    assert sum(computed[4:]) == computed[0] + 501 - sum(computed[:3])
+    np.testing.assert_array_equal(resumed.null["auc"], whole.null["auc"])
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_the_kept_settings_repeat_the_call(command, cohort, tmp_path):
+    out, options = tmp_path / "out", ("--decode", "go", "failed stop", "--include", "sex=F")
+    command(cohort[0], out, "group", "--features-dir", cohort[1], *options, *GROUP)
+    (config,), first = out.glob("logs/*_group_*.toml"), results(out)
+    assert "INFO a: glm of" in config.with_suffix(".log").read_text()
+    command(cohort[0], tmp_path / "again", "group", "--config", config)
+    assert results(tmp_path / "again") == first
+
+
+def test_only_a_dataset_that_is_not_bids_is_blocked(command, tiny, tmp_path):
+    call = (tiny, tmp_path / "out", "participant", "--features", "glm", "--dry-run")
+    (tiny / "sub-01/func/sub-01_task-stopsignal_run-1_bold.nii.gz").symlink_to(
+        ".git/annex/unfetched"
+    )
+    assert "validator" not in command(*call).err
+    (tiny / "sub-01/func/notes.txt").write_text("not BIDS")
+    assert "NOT_INCLUDED (1)" in command(*call).err
+    (tiny / "dataset_description.json").unlink()
+    assert "--skip-bids-validation" in command(*call, expect=16).err
+    assert "validator" not in command(*call, "--skip-bids-validation").err
+
+
+def test_boutiques_accepts_the_descriptor_and_builds_a_command_from_it(tmp_path):
+    from boutiques import bosh
+
+    from bids_app.settings.parser import parse
+
+    descriptor = tmp_path / "descriptor.json"
+    descriptor.write_bytes(
+        subprocess.check_output([sys.executable, "-m", "bids_app", "--bids-exec-spec"])
+    )
+    assert bosh(["validate", str(descriptor)]) == "OK"
+    given = {"InputDataset": "in", "OutputLocation": "out", "AnalysisLevel": "group"}
+    given |= {"SubjectLabel": ["01", "02"], "folds": 3, "overwrite": True}
+    line = bosh(["exec", "simulate", str(descriptor), "-i", json.dumps(given)]).shell_command
+    flags = parse(line.split()[1:])
+    assert (flags["participant_label"], flags["folds"], flags["overwrite"]) == (
+        ["01", "02"],
+        "3",
+        True,
+    )
