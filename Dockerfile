@@ -47,7 +47,6 @@ ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
     PYTHONNOUSERSITE=1 \
     TEMPLATEFLOW_HOME=/opt/templateflow \
     TEMPLATEFLOW_AUTOUPDATE=0 \
-    MPLCONFIGDIR=/tmp/matplotlib \
     DENO_NO_UPDATE_CHECK=1
 # -I ignores PYTHONPATH, ~/.local and the working folder, which Apptainer brings from the host.
 ENTRYPOINT ["/opt/venv/bin/python", "-I", "-u", "-m", "bids_app"]

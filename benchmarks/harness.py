@@ -21,7 +21,7 @@ DATA_VARIABLE = "FMRIPREDICT_TEST_DATA"
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds, peak megabytes (of a command's largest process), and a function's result."""
+    """Seconds, peak megabytes (of a command's processes together), and a function's result."""
 
     seconds: float
     megabytes: float | None = None
@@ -91,7 +91,7 @@ class Bench:
             process = subprocess.Popen(command, stdout=output, stderr=output)
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
                 peak = max(peak, _peak_kilobytes(process.pid))
-                time.sleep(0.02)
+                time.sleep(min(0.5, 0.01 + (time.perf_counter() - started) / 200))
             wall, (_, process.returncode, usage) = time.perf_counter() - started, ended
             output.seek(0)
             text = output.read()
@@ -117,10 +117,14 @@ class Bench:
 
 
 def _peak_kilobytes(pid: int) -> int:
-    """Linux's high-water mark. ``ru_maxrss`` would start from this process's own."""
+    """One process's high-water mark; or of several, their present sum, shared pages counted once.
+
+    ``ru_maxrss`` would not do: it starts from this process's own.
+    """
     try:
-        pids = [pid, *(child.pid for child in psutil.Process(pid).children())]
-        lines = [line for p in pids for line in Path(f"/proc/{p}/status").read_text().splitlines()]
+        children = [child.pid for child in psutil.Process(pid).children()]
+        file, field = ("smaps_rollup", "Pss:") if children else ("status", "VmHWM:")
+        texts = [Path(f"/proc/{one}/{file}").read_text() for one in (pid, *children)]
     except (OSError, psutil.Error):
         return 0
-    return max((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), default=0)
+    return sum(int(text.split(field)[1].split()[0]) for text in texts if field in text)

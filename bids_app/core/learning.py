@@ -89,6 +89,10 @@ class Learner(ABC):
     @abstractmethod
     def predict(self, fitted: Fitted, samples: Samples) -> Prediction: ...
 
+    def fit_each(self, trains: Sequence[Samples], labels: Sequence[Array]) -> list[Fitted]:
+        """Fit several training sets. A model that can solve them together overrides this."""
+        return [self.fit(train, own) for train, own in zip(trains, labels, strict=True)]
+
     def score_labellings(self, train: Samples, labellings: Array, test: Samples) -> Array:
         """Refit on each labelling ``(L, n_train)``; scores ``(L, n_test, target.n_scores)``."""
         return np.stack([self.predict(self.fit(train, y), test).scores for y in labellings])

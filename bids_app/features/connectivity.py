@@ -53,9 +53,11 @@ def pooled_correlation(runs: Sequence[Array]) -> tuple[Array, int]:
     return pooled.T @ pooled / len(pooled), len(pooled)
 
 
-def _matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
-    values, vectors = np.linalg.eigh(matrices)
-    return (vectors * function(values.clip(1e-6))[..., None, :]) @ vectors.mT
+def _matrix_function(matrix: Array, function: Callable[[Array], Array]) -> Array:
+    from scipy.linalg import eigh  # Unlike NumPy's it keeps float32, at nearly twice the speed.
+
+    values, vectors = eigh(matrix.T, driver="evd", check_finite=False)
+    return (vectors * function(values.clip(1e-6))) @ vectors.T
 
 
 @dataclass(frozen=True)
@@ -86,24 +88,25 @@ class Connectome(Step):
         if self.kind == "correlation":
             return replace(block, kind="matrix", values=np.arctanh(edges.clip(-0.9999, 0.9999)))
         regions, reference = fitted.arrays["regions"], fitted.arrays["reference"]
-        whitener = _matrix_function(reference, lambda values: values**-0.5)
+        whitener = _matrix_function(reference, lambda values: values**-0.5).astype(np.float32)
         used = np.isin(first, regions) & np.isin(second, regions)
-        upper = np.triu_indices(len(regions), 1)
+        upper = np.flatnonzero(np.triu(np.ones((len(regions),) * 2), 1))
+        chosen = np.ix_(regions, regions) if len(regions) < block.values.shape[1] else slice(None)
         values = np.full(edges.shape, np.nan, dtype=np.float32)
         for row, correlation in enumerate(block.values):
-            matrix = _completed(_shrunk(correlation[regions][:, regions]), reference)
+            matrix = _completed(_shrunk(correlation[chosen]), reference)
             if self.kind == "tangent":
                 matrix = _matrix_function(whitener @ matrix @ whitener, np.log)
             else:
                 matrix = np.linalg.inv(matrix)
                 matrix /= -np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
-            values[row, used] = matrix[upper]
+            values[row, used] = matrix.take(upper)
         values[np.isnan(edges)] = np.nan
         return replace(block, kind="matrix", values=values)
 
 
 def _shrunk(correlation: Array) -> Array:
-    return (1 - SHRINKAGE) * correlation.astype(float) + SHRINKAGE * np.eye(len(correlation))
+    return (1 - SHRINKAGE) * correlation + SHRINKAGE * np.eye(len(correlation), dtype=np.float32)
 
 
 def _completed(matrix: Array, reference: Array) -> Array:
@@ -113,4 +116,4 @@ def _completed(matrix: Array, reference: Array) -> Array:
         return matrix
     both = np.ix_(present, present)
     slopes = np.linalg.solve(reference[both], reference[present])
-    return reference + slopes.T @ (matrix[both] - reference[both]) @ slopes
+    return (reference + slopes.T @ (matrix[both] - reference[both]) @ slopes).astype(matrix.dtype)

@@ -145,3 +145,12 @@ def held_out_scores(problem: Problem, labellings: Array, workers: Workers = SERI
     tasks = [Task(s, False, slice(None)) for s in problem.splits if s.repeat == 0]
     folds = run_folds(problem, tasks, labellings, workers)
     return next(pooled_scores(folds, len(problem.samples)))
+
+
+def held_out_predictions(problem: Problem) -> list[tuple[Split, Prediction]]:
+    """The first repeat's predictions for the observed labels, its folds fitted together."""
+    splits, learner = [s for s in problem.splits if s.repeat == 0], problem.pipeline.learner
+    folds = run_folds(problem, [Task(split, False, keep=True) for split in splits])
+    trains, tests = zip(*(fold.prepared for fold in folds if fold.prepared), strict=True)
+    models = learner.fit_each(trains, [problem.labels[split.train] for split in splits])
+    return list(zip(splits, map(learner.predict, models, tests), strict=True))
