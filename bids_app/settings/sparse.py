@@ -1,11 +1,64 @@
 """Options of the elastic net and of predicting time series."""
 
+from pydantic import NonNegativeFloat, PositiveInt
+
 from bids_app.settings.options import OptionGroup, option
 
 
 class SparseOptions(OptionGroup):
     """Sparse regression"""
 
+    active_voxels: tuple[PositiveInt, ...] = option(
+        (),
+        "How many voxels, or other features, the elastic net keeps. Several values are tuned "
+        "inside each fold. Default: 1000, or a fifth of the features if that is fewer.",
+        "N",
+    )
+    l2_weight: tuple[NonNegativeFloat, ...] = option(
+        (2.0,),
+        "The elastic net's l2 weight, on features of unit length; 0 is the lasso. Several values "
+        "are tuned inside each fold.",
+        "WEIGHT",
+        min_length=1,
+    )
     predict_timeseries: str | None = option(
-        None, "Participant level: predict this time-varying variable from the voxels.", "VARIABLE"
+        None,
+        "Participant level: predict this from the voxels: a condition, a numeric column of the "
+        "events, or a column of a _stim or _physio recording. Group level: summarise the subjects.",
+        "VARIABLE",
+    )
+    attach_to: str | None = option(
+        None,
+        "Move each value of the variable, such as a rating, to the last stimulus before it: an "
+        "event of this condition, or with a value in this column.",
+        "STIMULUS",
+    )
+    variable_lag: float | None = option(
+        None,
+        "Delay the variable by this much, in place of convolving it with the haemodynamic "
+        "response.",
+        "SECONDS",
+        ge=0,
+        le=30,
+    )
+    time_gap: float = option(
+        30.0, "Within a run, train on nothing this close to a held-out volume.", "SECONDS", ge=0
+    )
+    regression_baselines: bool = option(
+        False, "Also predict the time series with the lasso and with unregularised regression."
+    )
+    stability_l2: tuple[NonNegativeFloat, ...] = option(
+        (),
+        "For each of these l2 weights, give the accuracy, the overlap of the chosen voxels "
+        "between runs, and their spatial spread.",
+        "WEIGHT",
+    )
+    removal_curve: bool = option(
+        False, "Fit the best --active-voxels, remove them, and repeat until no voxel is left."
+    )
+    pain_dynamics: str | None = option(
+        None,
+        "Also predict the variable, a pain rating, by decoding this stimulus and passing it "
+        "through a differential equation.",
+        "STIMULUS",
     )

@@ -1,0 +1,220 @@
+"""The elastic net on a working set of columns, by semismooth Newton steps on its dual.
+
+With the threshold t = l1 / 2, the residual r of the solution minimises
+
+    |r|^2 / 2 - y'r + |soft(X'r, t)|^2 / (2 l2)
+
+and the weights are soft(X'r, t) / l2. Given the signs of the weights, all of these are linear in
+t. One factorisation thus gives both a Newton step and the t at which k columns would be active.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from bids_app.core.arrays import Array
+
+#: Below this l2 weight, weights cannot be recovered accurately from the residual.
+SMALL_L2 = 1e-3
+MAX_STEPS = 5000
+#: How far a threshold stays above the one at which the next column enters.
+NUDGE = 1e-8
+#: Relative rounding errors of X'r, for active columns and for the others.
+STAYING, ENTERING = 1e-15, 1e-12
+
+
+@dataclass(frozen=True)
+class Line:
+    """The solution for fixed ``signs``, each array as ``[0] + t * [1]``.
+
+    ``weights`` and ``correlations`` (X'r) are ``(2, columns)``, and ``residual`` ``(2, rows)``.
+    """
+
+    signs: Array
+    weights: Array
+    residual: Array
+    correlations: Array
+
+    def signs_at(self, threshold: float) -> Array:
+        """The signs that it implies. Where they are its own, it is the exact solution."""
+        return self.signs_near(at(self.correlations, threshold), threshold)
+
+    def signs_near(self, correlations: Array, threshold: float) -> Array:
+        """The signs for any X'r. A column on the threshold, to rounding, keeps its own."""
+        margin = np.where(self.signs * correlations > 0, -STAYING, ENTERING)
+        return signs_of(correlations, threshold * (1 + margin))
+
+    def threshold_for(self, count: int, near: float) -> float:
+        """The lowest t of the stretch on which ``count`` columns are active; of several, the one
+        closest to ``near``."""
+        offset, slope = self.correlations
+        offset, slope = np.concatenate([offset, -offset]), np.concatenate([slope, -slope]) - 1
+        crossing = offset * slope < 0
+        knots, entering = -offset[crossing] / slope[crossing], slope[crossing] > 0
+        order = knots.argsort()
+        knots = np.concatenate([[0.0], knots[order]])
+        counts = np.concatenate([[(offset > 0).sum()], 2 * entering[order] - 1]).cumsum()
+        # Identical columns enter together, so a count may be out of reach.
+        misses = np.abs(counts - count - 0.25) + len(knots) * (counts == 0)
+        misses[:-1][knots[1:] <= knots[:-1] * (1 + 2 * NUDGE)] = np.inf
+        best = np.flatnonzero(misses == misses.min())
+        return float(knots[best[np.abs(knots[best] - near).argmin()]]) * (1 + NUDGE)
+
+
+def at(pair: Array, threshold: float) -> Array:
+    return pair[0] + threshold * pair[1]
+
+
+def signs_of(correlations: Array, threshold: float | Array) -> Array:
+    return np.sign(correlations) * (np.abs(correlations) > threshold)
+
+
+class WorkingSet:
+    """Some columns, as float64 rows, and the products of them that Newton steps have needed."""
+
+    def __init__(self, target: Array) -> None:
+        self.target = target
+        self.columns = np.empty((0, len(target)))
+        self._outer: Array | None = None
+        self._in_outer = np.empty(0, dtype=bool)
+        self._gram = np.empty((0, 0))
+        self._in_gram = np.empty(0, dtype=int)
+
+    def add(self, columns: Array) -> None:
+        self.columns = np.concatenate([self.columns, columns])
+        self._in_outer = np.concatenate([self._in_outer, np.zeros(len(columns), dtype=bool)])
+
+    def line(self, signs: Array, l2: float) -> Line:
+        """Solve in the space of the rows or of the active columns, whichever is smaller."""
+        active, columns = np.flatnonzero(signs), self.columns
+        weights = np.zeros((2, len(signs)))
+        if len(active) > len(self.target) * (1 if l2 < SMALL_L2 else 0.9):
+            sides = np.stack([l2 * self.target, signs @ columns])
+            residual = _solve_shifted(self._outer_product(signs != 0), l2, sides)
+            correlations = np.stack([columns @ one for one in residual])
+            weights[:, active] = correlations[:, active] / l2
+            weights[1] -= signs / l2
+        else:
+            if len(active):
+                sides = np.stack([(columns @ self.target)[active], -signs[active]])
+                weights[:, active] = _solve_shifted(self._inner_products(active), l2, sides)
+            residual = np.stack([self.target - weights[0] @ columns, -weights[1] @ columns])
+            correlations = np.stack([columns @ one for one in residual])
+            correlations[:, active] = l2 * weights[:, active]
+            correlations[1] += signs
+        return Line(signs, weights, residual, correlations)
+
+    def _outer_product(self, active: Array) -> Array:
+        """XX' of the active columns, updated by those that came and went."""
+        if self._outer is None:
+            self._outer = np.zeros((len(self.target),) * 2)
+        for changed, update in (
+            (active & ~self._in_outer, np.add),
+            (self._in_outer & ~active, np.subtract),
+        ):
+            if changed.any():
+                part = self.columns[changed]
+                update(self._outer, part.T @ part, out=self._outer)
+        self._in_outer = active
+        return self._outer.copy()
+
+    def _inner_products(self, active: Array) -> Array:
+        """X'X of the active columns, from that of all that have ever been active."""
+        place = np.full(len(self.columns), -1)
+        place[self._in_gram] = np.arange(old := len(self._in_gram))
+        if len(new := active[place[active] < 0]):
+            self._in_gram = np.concatenate([self._in_gram, new])
+            place[new] = old + np.arange(len(new))
+            gram = np.empty((len(self._in_gram),) * 2)
+            gram[:old, :old] = self._gram
+            gram[old:] = self.columns[new] @ self.columns[self._in_gram].T
+            gram[:old, old:] = gram[old:, :old].T
+            self._gram = gram
+        return self._gram[place[active]].take(place[active], axis=1)
+
+
+def _solve_shifted(matrix: Array, shift: float, sides: Array) -> Array:
+    """Solve ``(matrix + shift I) x = side`` for each row of ``sides``, overwriting the matrix."""
+    matrix.flat[:: len(matrix) + 1] += shift
+    factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError("The elastic net's l2 weight is too small for these columns.")
+    return dpotrs(factor, sides.T, lower=True)[0].T
+
+
+def solve_working_set(
+    work: WorkingSet, line: Line, l2: float, threshold: float, count: int | None, lowest: float
+) -> tuple[Line, float]:
+    """The solution at ``threshold`` or, with a ``count``, at the threshold that gives it.
+
+    Full steps that also move the threshold mostly get there. If they stop closing in, each
+    threshold is solved in turn, within a shrinking bracket.
+    """
+
+    def aim(line: Line, near: float) -> float:
+        return near if count is None else max(line.threshold_for(count, near), lowest)
+
+    best, misses = (np.inf, line, threshold), 0
+    while misses < 2:
+        signs = line.signs_at(threshold := aim(line, threshold))
+        if not (changes := np.count_nonzero(signs != line.signs)):
+            return line, threshold
+        if changes < best[0]:
+            best = (changes, line, threshold)
+        else:
+            misses += 1
+        line = work.line(signs, l2)
+
+    _, line, threshold = best
+    low, high = 0.0, np.inf
+    for _ in range(MAX_STEPS):
+        line = _settle(work, line, l2, threshold)
+        if count is None or high - low < NUDGE * threshold:
+            return line, threshold
+        proposed = aim(line, threshold)
+        if proposed == threshold or np.array_equal(line.signs_at(proposed), line.signs):
+            return line, proposed
+        if np.count_nonzero(line.signs) > count:
+            low = threshold
+        else:
+            high = threshold
+        threshold = proposed if low < proposed < high else min((low + high) / 2, 2 * threshold)
+    raise np.linalg.LinAlgError("The elastic net did not converge.")
+
+
+def _settle(work: WorkingSet, line: Line, l2: float, threshold: float) -> Line:
+    """The solution at one threshold, by damped Newton steps, which always converge."""
+    residual, correlations = at(line.residual, threshold), at(line.correlations, threshold)
+    for _ in range(MAX_STEPS):
+        # After an exact line search, only rounding can leave the signs as they were.
+        if np.array_equal(signs := line.signs_near(correlations, threshold), line.signs):
+            return line
+        line = work.line(signs, l2)
+        step = at(line.residual, threshold) - residual
+        change = at(line.correlations, threshold) - correlations
+        slope, curvature = l2 * (residual - work.target) @ step, l2 * step @ step
+        length = _step_length(slope, curvature, correlations, change, threshold)
+        residual, correlations = residual + length * step, correlations + length * change
+    raise np.linalg.LinAlgError("The elastic net did not converge.")
+
+
+def _step_length(
+    slope: float, curvature: float, correlations: Array, change: Array, threshold: float
+) -> float:
+    """Where the dual is least along a step. Its derivative is linear between the points at which
+    a column crosses the threshold, and the other terms add ``slope + curvature * length``."""
+
+    def derivative(length: float) -> float:
+        moved = correlations + length * change
+        return slope + curvature * length + (moved - moved.clip(-threshold, threshold)) @ change
+
+    crossing = signs_of(correlations, threshold) != signs_of(correlations + change, threshold)
+    if not crossing.any() or derivative(1.0) <= 0:
+        return 1.0
+    kinks = (np.array([[threshold], [-threshold]]) - correlations[crossing]) / change[crossing]
+    points = np.concatenate([[0.0], np.sort(kinks[(kinks > 0) & (kinks < 1)]), [1.0]])
+    after = bisect_right(points, 0.0, lo=1, key=derivative)
+    ends = points[after - 1 : after + 1]
+    return float(np.interp(0.0, [derivative(end) for end in ends], ends))
