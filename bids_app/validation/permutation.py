@@ -27,6 +27,11 @@ def default_count(problem: Problem) -> int:
         return DEFAULT_PERMUTATIONS
     folds = sum(split.repeat == 0 for split in problem.splits)
     each = folds * problem.pipeline.learner.cost(len(problem.samples), problem.samples.n_features)
+    return affordable_count(each)
+
+
+def affordable_count(each: float) -> int:
+    """The default count for permutations that cost ``each``."""
     affordable = [count for count in (DEFAULT_PERMUTATIONS, 499, 199) if count * each <= BUDGET]
     return affordable[0] if affordable else FEWEST_PERMUTATIONS
 
