@@ -37,7 +37,7 @@ def _checked_assignment(text: Any) -> str:
     return "=".join(split_assignment(str(text)))
 
 
-def _as_mapping(value: Any) -> Any:
+def as_mapping(value: Any) -> Any:
     if isinstance(value, dict):
         return value
     pairs = [
@@ -51,4 +51,4 @@ def _as_mapping(value: Any) -> Any:
 #: ``NAME=VALUE``, kept as text.
 Assignment = Annotated[str, BeforeValidator(_checked_assignment)]
 #: A TOML table, or several ``NAME=VALUE`` on the command line.
-Assignments = Annotated[dict[str, str], BeforeValidator(_as_mapping)]
+Assignments = Annotated[dict[str, str], BeforeValidator(as_mapping)]
