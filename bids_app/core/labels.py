@@ -2,16 +2,50 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 from bids_app.core.errors import DataError
 
+#: Signs that tell conditions apart, as in ``CS+``, ``CS-``, ``-1`` and ``44.3``.
+_SPELT_OUT = (
+    (r"(?<=[A-Za-z0-9])\+", " plus "),
+    (r"(?<=[A-Za-z0-9])-(?![A-Za-z0-9-])|(?<![A-Za-z0-9])-(?=\d)", " minus "),
+    (r"(?<=\d)\.(?=\d)", "p"),
+)
+
 
 def to_label(name: str) -> str:
-    """An alphanumeric label: ``failed stop`` becomes ``failedStop``."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    """An alphanumeric label: ``failed stop`` becomes ``failedStop``, and ``CS+`` ``CSPlus``."""
+    if name.isascii() and name.isalnum():
+        return name
+    plain = "".join(map(_as_latin, unicodedata.normalize("NFKD", name)))
+    for sign, word in _SPELT_OUT:
+        plain = re.sub(sign, word, plain)
     first, *rest = re.findall(r"[A-Za-z0-9]+", plain) or [name.encode().hex()]
     return first + "".join(word[0].upper() + word[1:] for word in rest)
+
+
+def _as_latin(character: str) -> str:
+    """Accents go, and a letter of another script becomes its code, so that names stay apart."""
+    if character.isascii() or not character.isalnum():
+        return "" if unicodedata.combining(character) else character
+    return f"u{ord(character):x}"
+
+
+def canonical(text: str) -> str:
+    """A category without doubled spaces, and ``35343.0`` as ``35343``."""
+    tidy = " ".join(unicodedata.normalize("NFC", text).split())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy)
+
+
+def one_spelling(names: Iterable[str]) -> list[str]:
+    """Names with those that differ only in case or spacing spelt in their commonest way."""
+    tidy = [canonical(name) for name in names]
+    spelling: dict[str, str] = {}
+    for name, _ in Counter(sorted(tidy)).most_common():
+        spelling.setdefault(name.casefold(), name)
+    return [spelling[name.casefold()] for name in tidy]
 
 
 def to_labels(names: Iterable[str], where: str) -> dict[str, str]:

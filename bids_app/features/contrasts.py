@@ -4,27 +4,29 @@ import ast
 import re
 
 from bids_app.core.errors import UsageError
-from bids_app.core.labels import to_label
+from bids_app.core.labels import canonical, to_label
 
 Terms = dict[str, float]
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
+_TOKEN = re.compile(r"""('[^']+'|"[^"]+"|[-+*/()])""")
 
 
 def parse_contrast(expression: str) -> Terms:
-    """Weights by condition label, from text such as ``(a + b)/2 - failed stop``."""
-    tokens = [token.strip() for token in re.split(r"([-+*/()])", expression) if token.strip()]
+    """Weights by condition label, from text such as ``(a + b)/2 - failed stop - 'CS+'``."""
+    tokens = [token.strip() for token in _TOKEN.split(expression) if token.strip()]
     labels: list[str] = []
     source = []
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         # Conditions may be named 1 and 2, so a number is a factor only where it scales something.
         factor = _NUMBER.fullmatch(token) and (before in ("*", "/") or after in ("*", "/"))
-        if token in "-+*/()":
+        if token in ("-", "+", "*", "/", "(", ")"):
             source.append(token)
         elif factor:
             source.append(str(float(token)))
         else:
             source.append(f"c{len(labels)}")
-            labels.append(to_label(token))
+            label = to_label(canonical(token.strip("'\"")))
+            labels.append(next((old for old in labels if old.lower() == label.lower()), label))
     try:
         terms = _evaluate(ast.parse(" ".join(source), mode="eval").body, labels)
     except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):

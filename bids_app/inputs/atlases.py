@@ -14,11 +14,15 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import NATIVE_SPACES, Grid, Voxels
 from bids_app.core.errors import DataError, MissingInputError, UsageError, listing
 from bids_app.core.labels import to_label
+from bids_app.inputs.files import read_json
 from bids_app.inputs.images import label_names, read_map, resample
-from bids_app.inputs.tables import find_column, numbers, read_table
-from bids_app.outputs.names import parse_name
+from bids_app.inputs.numerals import numbers
+from bids_app.inputs.tables import find_column, read_table
+from bids_app.outputs.names import parse_name, sidecar_of
 
 SPHERES = "Seitzman300"
+#: The finest atlases in use have about 1,000 regions.
+MAX_REGIONS = 5000
 
 
 def nilearn_file(name: str) -> Path:
@@ -52,7 +56,10 @@ class Spheres(Atlas):
 
     def members(self, grid: Grid) -> list[Array]:
         inverse = np.linalg.inv(grid.affine)
-        nearest = np.rint(self.coordinates @ inverse[:3, :3].T + inverse[:3, 3]).astype(int)
+        # The nudge settles ties in the same way however the image is oriented.
+        nearest = np.rint((self.coordinates + 1e-3) @ inverse[:3, :3].T + inverse[:3, 3]).astype(
+            int
+        )
         reach = np.ceil(self.radii.max() / grid.spacing).astype(int) + 1
         offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
         around = nearest[:, None] + offsets
@@ -130,6 +137,10 @@ def _read_parcels(path: Path, name: str) -> Parcels:
     values = np.unique(image[image > 0])
     if len(values) < 2 or np.abs(values - np.rint(values)).max() > 1e-3:
         raise DataError(f"{path} is not a label image: it needs two or more whole-number labels.")
+    if len(values) > MAX_REGIONS:
+        raise DataError(f"{path} has {len(values):,} labels, and the limit is {MAX_REGIONS:,}.")
+    image = np.where(image > 0, np.rint(image), np.float32(0))
+    values = np.unique(image[image > 0])
     names = label_names(path) or _region_names(path)
     regions = [names.get(round(value), str(round(value))) for value in values.tolist()]
     if len(set(regions)) < len(regions):
@@ -140,11 +151,15 @@ def _read_parcels(path: Path, name: str) -> Parcels:
 
 
 def _region_names(image: Path) -> dict[int, str]:
-    """Names from the table beside a label image, which may lack the ``res-`` entity."""
+    """Names from a label image's sidecar, or from its table, which may lack the ``res-`` entity."""
+    if (sidecar := sidecar_of(image)).is_file() and (
+        known := read_json(sidecar).get("RegionNames")
+    ):
+        return {int(number): name for number, name in known.items()}
     parts = image.name.split(".")[0].split("_")
     for name in (parts, [part for part in parts if not part.startswith("res-")]):
         if (path := image.with_name("_".join(name) + ".tsv")).is_file():
-            table = read_table(path)
+            table = read_table(path, ["index"])
             index, names = find_column(table, "index"), find_column(table, "name", "label")
             if index and names:
                 pairs = zip(numbers(table[index], path), table[names], strict=True)

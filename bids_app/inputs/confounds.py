@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,11 @@ class Confounds:
         steps = np.abs(np.diff(motion, axis=0, prepend=np.nan))
         return steps @ np.repeat([1, HEAD_RADIUS_MM], 3)
 
+    def matching(self, pattern: str) -> list[str]:
+        """The columns that a name stands for, in any release's spelling and with wildcards."""
+        spellings = {pattern, modern_name(pattern)}
+        return [name for name in self.table if any(fnmatchcase(name, one) for one in spellings)]
+
     def kept_volumes(self, fd_threshold: float | None) -> Array:
         flags = self.table.filter(like="non_steady_state_outlier").to_numpy()
         kept = ~(flags > 0).any(axis=1)
@@ -83,11 +89,13 @@ class Confounds:
     def _expand(self, word: str) -> Sequence[str]:
         if word.lower() == "acompcor":
             return self._compcor()
-        return PRESETS.get(word.lower(), [_modern_name(word)])
+        if "*" in word:
+            return self.matching(word)
+        return PRESETS.get(word.lower(), [modern_name(word)])
 
     def _compcor(self) -> list[str]:
         """The first components of the combined white-matter and CSF mask."""
-        names = [name for name in self.table if name.startswith("a_comp_cor_")]
+        names = [name for name in self.table if re.fullmatch(r"a_comp_cor_\d+", name)]
         sidecar = sidecar_of(self.path)
         if sidecar.exists() or sidecar.is_symlink():
             about = read_json(sidecar)
@@ -111,7 +119,7 @@ class Confounds:
 
 
 def read_confounds(path: Path, n_volumes: int) -> Confounds:
-    table = read_numeric_table(path).rename(columns=_modern_name)
+    table = read_numeric_table(path).rename(columns=modern_name)
     if len(table) != n_volumes:
         raise DataError(
             f"{path} has {len(table)} rows, but the image has {n_volumes} volumes. "
@@ -120,7 +128,7 @@ def read_confounds(path: Path, n_volumes: int) -> Confounds:
     return Confounds(path, table.loc[:, ~table.columns.duplicated()])
 
 
-def _modern_name(name: str) -> str:
+def modern_name(name: str) -> str:
     """``RotX`` as ``rot_x``, ``aCompCor00`` as ``a_comp_cor_00``, and so on."""
     if name in ("X", "Y", "Z"):
         return f"trans_{name.lower()}"

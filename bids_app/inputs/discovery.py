@@ -1,15 +1,16 @@
 """Finding each run's files, by their entities, in the raw and the fMRIPrep dataset."""
 
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bids_app.core.errors import MissingInputError, NothingSelectedError, UsageError, listing
+from bids_app.core.errors import DataError, MissingInputError, NothingSelectedError, listing
 from bids_app.core.progress import log
-from bids_app.inputs.selection import choose_space, select
-from bids_app.outputs.dataset import made_by_us
+from bids_app.inputs.roots import preprocessed_root, raw_root, require_outside
+from bids_app.inputs.selection import choose_space, select, warn_of_unmatched
 from bids_app.outputs.names import (
     RUN_KEYS,
     Entities,
@@ -25,7 +26,7 @@ NIFTI = (".nii.gz", ".nii")
 #: How the name of a map may end.
 MAP_EXTENSIONS = (*NIFTI, ".dscalar.nii")
 CIFTI_SERIES = ".dtseries.nii"
-_USED = re.compile(r"(bold|mask|events|timeseries|regressors|preproc|confounds)\.")
+_USED = re.compile(r"(bold|mask|events|timeseries|regressors|preproc|confounds)\.|\.func\.gii")
 #: Names from before fMRIPrep 20.2, and what they are called since.
 _RENAMED = (
     (r"_bold_(space-[^_]+)_preproc\.", r"_\1_desc-preproc_bold."),
@@ -55,6 +56,7 @@ class Run:
     events: Path | None
     sidecars: tuple[Path, ...]
     earlier: tuple[Path, ...] = ()
+    roots: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -68,48 +70,18 @@ class Run:
     def files(self) -> list[Path]:
         return [p for p in (self.bold, self.mask, self.confounds, self.events, *self.sidecars) if p]
 
-
-def raw_root(bids_dir: Path) -> Path:
-    """The raw dataset: ``BIDS_DIR``, unless that is a derivative that ships its source."""
-    if not bids_dir.is_dir():
-        raise MissingInputError(f"BIDS_DIR {bids_dir} is not a folder. Is it mounted?")
-    nested = bids_dir / "sourcedata" / "raw"
-    return nested if nested.is_dir() and _is_preprocessed(bids_dir) else bids_dir
-
-
-def preprocessed_root(settings: Settings) -> Path:
-    given = settings.derivatives
-    if given and not given.is_dir():
-        raise MissingInputError(f"--derivatives {given} is not a folder. Is it mounted?")
-    start, below = given or settings.bids_dir, given or settings.bids_dir / "derivatives"
-    if _is_preprocessed(start):
-        return start
-    candidates = [below, *sorted(below.glob("*/")), *sorted(below.glob("*/fmriprep*/"))]
-    found = [folder for folder in candidates if _is_preprocessed(folder)]
-    if len(found) > 1:
-        raise UsageError(f"Several fMRIPrep folders: {listing(found)}. Choose with --derivatives.")
-    if not found:
-        raise MissingInputError(
-            f"No fMRIPrep output in {below}. Run fMRIPrep, or name its folder with --derivatives."
-        )
-    return found[0]
-
-
-def _is_preprocessed(root: Path) -> bool:
-    if made_by_us(root):
-        return False
-    for folder in root.glob("sub-*/"):
-        names = [path.name for path in subject_files(root, folder.name[4:])]
-        if any(re.search(r"preproc(_bold)?\.nii|[-_]confounds[._]|\.dtseries\.", n) for n in names):
-            return True
-        if names:
-            return False
-    return False
+    def uri(self, path: Path) -> str:
+        """One of its files as a BIDS URI into the dataset ``preprocessed`` or ``raw``."""
+        holding = [name for name, root in self.roots.items() if path.is_relative_to(root)]
+        name = max(holding, key=lambda name: (len(self.roots[name].parts), name != "raw"))
+        return f"bids:{name}:{path.relative_to(self.roots[name]).as_posix()}"
 
 
 def find_runs(settings: Settings) -> list[Run]:
     """The selected runs, in one space. Only the selected subjects' folders are listed."""
     raw, preprocessed = raw_root(settings.bids_dir), preprocessed_root(settings)
+    for root in (raw, preprocessed):
+        require_outside(settings.output_dir, root)
     subjects = list(settings.participant_label) or subjects_in(preprocessed)
     if absent := [label for label in subjects if not (preprocessed / f"sub-{label}").is_dir()]:
         raise NothingSelectedError(
@@ -117,18 +89,30 @@ def find_runs(settings: Settings) -> list[Run]:
             f"It has: {listing(subjects_in(preprocessed))}."
         )
     derived = {label: _index(subject_files(preprocessed, label)) for label in subjects}
-    series = [file for files in derived.values() for file in files if _is_series(file.entities)]
+    series = [
+        file
+        for label, files in derived.items()
+        for file in files
+        if _is_series(file.entities) and file.entities.get("sub") == label
+    ]
     if not series:
         _explain_no_series(preprocessed, [file for files in derived.values() for file in files])
+    warn_of_unmatched(series, settings)
     chosen = _one_per_run(choose_space(select(series, settings), settings.space))
     if without := sorted(set(subjects) - {file.entities["sub"] for file in chosen}):
         log.warning(f"No selected run in {listing(f'sub-{label}' for label in without)}.")
-    raw_top, derived_top = _index(sorted(raw.glob("*"))), _index(sorted(preprocessed.glob("*")))
+    raw_top, derived_top = _top_level(raw), _top_level(preprocessed)
     sources = {label: raw_top + _index(subject_files(raw, label)) for label in subjects}
+    roots = {"raw": raw, "preprocessed": preprocessed}
     return [
-        _gather(bold, sources[bold.entities["sub"]], derived_top + derived[bold.entities["sub"]])
+        _gather(bold, sources[label], derived_top + derived[label], roots)
         for bold in chosen
+        for label in [bold.entities["sub"]]
     ]
+
+
+def _top_level(root: Path) -> list[Found]:
+    return _index(root / name for name in sorted(os.listdir(root)) if _USED.search(name))
 
 
 def _index(paths: Iterable[Path]) -> list[Found]:
@@ -146,7 +130,8 @@ def _is_series(entities: Entities) -> bool:
     return (
         entities.get("suffix") == "bold"
         and kind in (*(("preproc", end) for end in (*NIFTI, CIFTI_SERIES)), (None, CIFTI_SERIES))
-        and "echo" not in entities
+        # Single echoes stay in native space; old releases name the combined series by its first.
+        and ("echo" not in entities or "space" in entities)
         and entities.get("part", "mag") == "mag"
     )
 
@@ -165,15 +150,24 @@ def _explain_no_series(root: Path, files: Sequence[Found]) -> None:
 
 def _one_per_run(series: Sequence[Found]) -> list[Found]:
     """Of a run's resolutions, the one that most runs have; among equals, the first by name."""
-    counts: dict[str, int] = defaultdict(int)
-    versions = defaultdict(list)
+
+    def version(file: Found) -> tuple[str, ...]:
+        return tuple(file.entities.get(key, "").lstrip("0") for key in ("cohort", "res", "den"))
+
+    counts, by_run = Counter(map(version, series)), defaultdict(list)
     for file in series:
-        counts[file.entities.get("res", "")] += 1
-        versions[stem(_run_entities(file.entities))].append(file)
-    chosen = [
-        min(files, key=lambda f: (-counts[f.entities.get("res", "")], f.entities.get("res", "")))
-        for files in versions.values()
-    ]
+        by_run[stem(_run_entities(file.entities))].append(file)
+    chosen = []
+    for files in by_run.values():
+        chosen.append(best := min(files, key=lambda f: (-counts[version(f)], version(f))))
+        names = {f.path.name.split(".")[0] for f in files if f.entities == best.entities}
+        if len(names) > 1 and len({name.count("_") for name in names}) == 1:
+            raise DataError(
+                f"{listing(sorted(names))} differ only in what BIDS has no entity for, so their "
+                "outputs would share a name. Tell them apart by run- or acq-."
+            )
+    if len(cohorts := {file.entities.get("cohort", "none") for file in chosen}) > 1:
+        log.warning(f"The runs are in different templates: cohorts {listing(sorted(cohorts))}.")
     return sorted(chosen, key=_run_order)
 
 
@@ -185,13 +179,14 @@ def _run_order(file: Found) -> tuple[str, str]:
     return stem(_run_entities(file.entities, "run")), file.entities.get("run", "").zfill(9)
 
 
-def _gather(bold: Found, sources: Sequence[Found], derived: Sequence[Found]) -> Run:
+def _gather(
+    bold: Found, sources: Sequence[Found], derived: Sequence[Found], roots: Mapping[str, Path]
+) -> Run:
     def last(paths: list[Path]) -> Path | None:
         return paths[-1] if paths else None
 
-    same_run = [
-        f for f in derived if has_entities(f.entities, _run_entities(bold.entities, "part"))
-    ]
+    acquisition = _run_entities(bold.entities, "part", "echo")
+    same_run = [f for f in derived if has_entities(f.entities, acquisition)]
     in_space = [f for f in same_run if f.entities.get("space") == bold.entities.get("space")]
     same_series = {k: v for k, v in bold.entities.items() if k != "run"}
     earlier = [f for f in derived if has_entities(f.entities, same_series)]
@@ -208,6 +203,7 @@ def _gather(bold: Found, sources: Sequence[Found], derived: Sequence[Found]) -> 
             for path in _applying(bold, files, "bold", (".json",))
         ),
         earlier=tuple(f.path for f in earlier if _run_order(f) < _run_order(bold)),
+        roots=roots,
     )
 
 
@@ -215,7 +211,8 @@ def _applying(
     bold: Found, files: Sequence[Found], suffix: str, extensions: Sequence[str], **own: str
 ) -> list[Path]:
     """Files that apply to a run by the inheritance principle, the most specific last."""
-    entities = {**bold.entities, **own, "suffix": suffix}
+    # A combined series takes its events and sidecars from its first echo's magnitude.
+    entities = {"echo": "1", "part": "mag", **bold.entities, **own, "suffix": suffix}
     matching = [
         file
         for file in files

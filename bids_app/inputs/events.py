@@ -1,26 +1,34 @@
 """A run's events as trials: onset, duration and condition."""
 
-from collections import Counter
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_app.core.errors import DataError, listing, suggestion
-from bids_app.core.labels import to_labels
-from bids_app.inputs.tables import find_column, numbers, read_table
+from bids_app.core.errors import DataError, counted, listing, suggestion
+from bids_app.core.labels import one_spelling, to_label, to_labels
+from bids_app.inputs.discovery import Run
+from bids_app.inputs.images import read_shape
+from bids_app.inputs.numerals import numbers
+from bids_app.inputs.tables import find_column, read_table
 
 #: The condition of every event when the table names none.
 UNNAMED = "trial"
-#: More events than this share past the end of the scan mean that the onsets are misread.
-MAX_LATE_SHARE = 0.25
+#: More events than this share outside the scan mean that the onsets are misread.
+MAX_OUTSIDE_SHARE = 0.25
+#: An event may begin this long before the scan (s): dummy volumes, and the response's length.
+MAX_EARLY = 60.0
+#: Events that cover this share of their span leave no baseline.
+FULL_COVERAGE = 0.95
+_REST_LIKE = re.compile(r"rest(ing)?|blank|fix(ation)?(cross)?|crosshair|baseline|iti|isi", re.I)
 
 
-def read_events(path: Path) -> pd.DataFrame:
+def read_events(path: Path, notes: list[str] | None = None) -> pd.DataFrame:
     """Events by line number, in order of time: ``onset`` and ``duration`` floats, the rest text."""
-    table = read_table(path)
-    if table.empty:
+    table = read_table(path, ["onset"])
+    if table.empty and (len(table.columns) < 2 or find_column(table, "onset")):
         return pd.DataFrame({"onset": [], "duration": []})
     for name in ("onset", "duration"):
         if (column := find_column(table, name)) is None:
@@ -28,45 +36,119 @@ def read_events(path: Path) -> pd.DataFrame:
         table[name] = numbers(table.pop(column), path)
     if (negative := table["duration"] < 0).any():
         raise DataError(f"{path}, line {table.index[negative][0]}: the duration is negative.")
+    timed = table["onset"].notna()
+    if notes is not None and not timed.all():
+        notes.append("Events whose onset is n/a were left out.")
+    if notes is not None and table["duration"][timed].isna().any():
+        notes.append("Events whose duration is n/a are modelled as instants.")
     table["duration"] = table["duration"].fillna(0.0)
-    return table[table["onset"].notna()].sort_values("onset", kind="stable")
+    return table[timed].sort_values(["onset", "duration"], kind="stable")
+
+
+def in_run_seconds(
+    events: pd.DataFrame, unit: str, run: Run, n_volumes: int, repetition_time: float
+) -> pd.DataFrame:
+    """Events timed in seconds from the run's start, from the way that ``--onsets`` names."""
+    if unit == "milliseconds":
+        if len(events) > 1 and np.ptp(events["onset"]) / 1000 < repetition_time:
+            raise DataError(f"{run.events}: as milliseconds, all onsets lie within one volume.")
+        # Durations follow the onsets' unit only if, as seconds, they would outlast the run.
+        long = events["duration"].sum() > 3 * n_volumes * repetition_time
+        return events.assign(
+            onset=events["onset"] / 1000, duration=events["duration"] / (1000 if long else 1)
+        )
+    if unit == "cumulative":
+        if (number := run.entities.get("run", "")).isdigit() and len(run.earlier) < int(number) - 1:
+            raise DataError(
+                f"{run.bold}: an earlier run was not preprocessed, and --onsets cumulative needs "
+                f"its length. Preprocess it, or give --ignore-runs {run.name}."
+            )
+        before = repetition_time * sum(read_shape(path)[1] for path in run.earlier)
+        return events.assign(onset=events["onset"] - before)
+    return events
 
 
 def name_conditions(events: pd.DataFrame, column: str, path: Path, notes: list[str]) -> pd.Series:
     """Each event's condition as a label; "" where it has none."""
-    if (found := find_column(events, column)) is None:
-        if column != "trial_type":
-            raise DataError(f"{path} has no column '{column}'. {suggestion(column, events)}")
-        others = listing(name for name in events if name not in ("onset", "duration"))
+    found = find_column(events, column)
+    if found is None and column != "trial_type":
+        raise DataError(f"{path} has no column '{column}'. {suggestion(column, events)}")
+    if found is None or (column == "trial_type" and (events[found] == "").all()):
+        others = listing(name for name in events if name not in ("onset", "duration", found))
         notes.append(
             f"The events have no trial_type, so all are one condition, '{UNNAMED}'."
             + (f" --condition-column takes another column: {others}." if others else "")
         )
         return pd.Series(UNNAMED, index=events.index)
-    names = events[found].map(lambda name: " ".join(str(name).split()))
-    spelling: dict[str, str] = {}
-    for name, _ in Counter(sorted(names)).most_common():
-        spelling.setdefault(name.casefold(), name)
-    labels = to_labels(filter(None, spelling.values()), str(path)) | {"": ""}
-    return names.map(lambda name: labels[spelling[name.casefold()]])
+    names = one_spelling(map(str, events[found]))
+    labels = to_labels(filter(None, names), str(path)) | {"": ""}
+    if "" in names:
+        notes.append(f"Events whose {found} is n/a or NULL are no trials, and are not modelled.")
+    return pd.Series([labels[name] for name in names], events.index)
 
 
 def within_run(trials: pd.DataFrame, seconds: float, path: Path, notes: list[str]) -> pd.DataFrame:
     """The trials that began before the scan ended; an error if the onsets cannot be this run's."""
     onsets = trials["onset"].to_numpy()
-    late = onsets >= seconds
-    if late.mean() > MAX_LATE_SHARE:
-        hint = "milliseconds" if np.median(onsets) > 50 * seconds else "cumulative"
+    late, early = onsets >= seconds, onsets + trials["duration"].to_numpy() < -MAX_EARLY
+    if late.mean() > MAX_OUTSIDE_SHARE:
+        hint = "milliseconds" if np.ptp(onsets) > 50 * seconds else "cumulative"
         raise DataError(
             f"{path}: {late.sum()} of {len(late)} events start after the run's {seconds:g} s "
             f"(the last at {onsets.max():g}). If that is how they are written, give --onsets "
             f"{hint}; if the scan was cut short, leave it out with --ignore-runs."
         )
+    if early.mean() > MAX_OUTSIDE_SHARE:
+        raise DataError(
+            f"{path}: {early.sum()} of {len(early)} events end long before the run begins (the "
+            f"first at {onsets.min():g} s). Check --onsets."
+        )
+    if len(trials) > 2 and trials["duration"].median() > seconds:
+        raise DataError(f"{path}: most events outlast the run. Write durations in seconds.")
     if late.any():
-        notes.append(f"{late.sum()} events start after the scan ended, and were left out.")
-    return trials[~late]
+        notes.append(f"{counted(late.sum(), 'event')} after the scan's end: left out.")
+    if trials.duplicated().any():
+        notes.append("Some rows of the events are there twice, and count once.")
+    return trials[~late].drop_duplicates()
+
+
+def fills_run(trials: pd.DataFrame) -> bool:
+    """Whether trials, in order of onset, leave almost no gap from the first to the last."""
+    starts = trials["onset"].to_numpy()
+    ends = np.maximum.accumulate(starts + trials["duration"].to_numpy())
+    gaps = (starts[1:] - ends[:-1]).clip(0).sum()
+    return len(trials) > 1 and gaps < (1 - FULL_COVERAGE) * (ends[-1] - starts[0])
+
+
+def baseline_of(trials: pd.DataFrame, asked: Sequence[str], notes: list[str]) -> list[str]:
+    """The labels to leave unmodelled: those asked for, or else a full run's rest condition."""
+    if asked:
+        return [to_label(name) for name in asked]
+    if not fills_run(trials):
+        return []
+    if resting := sorted(set(filter(_REST_LIKE.fullmatch, trials["condition"]))):
+        notes.append(
+            f"The events fill the run, so {listing(resting)} is the baseline, and has no map. "
+            "--baseline names another, or none."
+        )
+    return resting
 
 
 def without_conditions(trials: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
     unwanted = {"", *(label.casefold() for label in labels)}
-    return trials[[label.casefold() not in unwanted for label in trials["condition"]]]
+    return trials.loc[[label.casefold() not in unwanted for label in trials["condition"]]]
+
+
+def attached_to(stimulus: str, values: pd.Series, events: pd.DataFrame, path: Path) -> pd.Series:
+    """Each value, such as a rating, on the last stimulus at or before its row; NaN elsewhere.
+
+    A stimulus is an event of that condition, or else one with a value in that column.
+    """
+    shown = events["condition"].str.casefold() == to_label(stimulus).casefold()
+    if not shown.any():
+        if (column := find_column(events, stimulus)) is None:
+            hint = suggestion(stimulus, [*sorted(set(events["condition"]) - {""}), *events])
+            raise DataError(f"{path} has no condition or column '{stimulus}'. {hint}")
+        shown = events[column] != ""
+    latest = events.index.to_series().where(shown).ffill()
+    return values.groupby(latest).first().reindex(events.index)

@@ -7,9 +7,23 @@ from typing import Any
 
 from bids_app.core.errors import DataError, MissingInputError
 
+#: The largest table or sidecar. A thousand columns for 40,000 subjects take half of it.
+MAX_TEXT_BYTES = 500 * 10**6
+#: What stands in a file's place until git-annex or Git LFS has fetched it.
+_POINTERS = {b"/annex/objects/": "datalad get", b"version https://git-lfs": "git lfs pull -I"}
+_MAX_POINTER_BYTES = 400
+
 
 def require(path: Path) -> Path:
     """The path, if its content is there."""
+    try:
+        small = path.is_file() and path.stat().st_size < _MAX_POINTER_BYTES
+        content = path.read_bytes() if small else b""
+    except OSError as error:
+        raise MissingInputError(f"Cannot read {path}: {error.strerror}.") from None
+    for start, command in _POINTERS.items():
+        if content.startswith(start):
+            raise MissingInputError(f"{path} has not been fetched. Run: {command} '{path}'")
     if path.exists():
         return path
     if path.is_symlink() and "annex" in os.readlink(path):
@@ -18,11 +32,30 @@ def require(path: Path) -> Path:
     raise MissingInputError(f"{path} {cause}. In a container, check that its folder is mounted.")
 
 
+def is_fetched(path: Path) -> bool:
+    try:
+        return bool(require(path))
+    except MissingInputError:
+        return False
+
+
+def require_within_limit(path: Path, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise DataError(
+            f"{path} holds {size / 1e6:,.0f} MB, and the limit is {MAX_TEXT_BYTES / 1e6:.0f} MB. "
+            "Keep only the rows and columns that you need."
+        )
+
+
 def read_text(path: Path) -> str:
     try:
-        return require(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8 (Excel: CSV UTF-8).") from None
+        require_within_limit(path, require(path).stat().st_size)
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{path}, line {line}: not UTF-8 text. Save it as UTF-8 (Excel: CSV UTF-8, or .xlsx)."
+        ) from None
     except OSError as error:
         raise MissingInputError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -30,7 +63,7 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold a JSON object, in braces.")

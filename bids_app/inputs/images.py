@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -71,6 +72,7 @@ def _check_header(header: Any, path: Path) -> None:
     claimed = header.get_data_offset() + np.prod(shape) * header.get_data_dtype().itemsize
     if claimed > path.stat().st_size * (MAX_COMPRESSION if path.suffix == ".gz" else 1):
         raise EOFError(f"too small for the shape {shape}")
+    header.get_slope_inter()  # It raises if they are no numbers.
     affine = grid_of(header, "").affine
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-9:
         raise ValueError("its affine gives voxels no place")
@@ -116,22 +118,25 @@ def apply_scaling(header: Any, values: Array) -> Array:
     return values
 
 
-def read_maps(path: Path, space: str = "") -> tuple[Grid, Array]:
-    """An image's grid and its volumes, float32 ``(volumes, grid.size)``."""
+def read_maps(path: Path, space: str = "", count: int | None = None) -> tuple[Grid, Array]:
+    """An image's grid and its volumes, or the first ``count``: float32 ``(volumes, grid.size)``."""
     with open_image(path) as (header, stream):
         grid = grid_of(header, space)
-        values = np.empty((volume_count(header), grid.size), dtype=np.float32)
-        for number, volume in enumerate(stored_volumes(header, stream)):
+        values = np.empty((count or volume_count(header), grid.size), dtype=np.float32)
+        for number, volume in enumerate(islice(stored_volumes(header, stream), count)):
             values[number] = volume.ravel()
         return grid, apply_scaling(header, values)
 
 
 def read_map(path: Path, space: str = "") -> tuple[Grid, Array]:
     """A single volume's grid and values, float32 ``(grid.size,)``."""
-    grid, values = read_maps(path, space)
-    if len(values) > 1:
-        raise DataError(f"{path} has {len(values)} volumes where one is expected.")
-    return grid, values[0]
+    with open_image(path) as (header, stream):
+        if (n_volumes := volume_count(header)) > 1:
+            raise DataError(f"{path} has {n_volumes} volumes where one is expected.")
+        (volume,) = stored_volumes(header, stream)
+        return grid_of(header, space), apply_scaling(
+            header, volume.ravel().astype(np.float32, copy=False)
+        )
 
 
 def label_names(path: Path) -> dict[int, str]:

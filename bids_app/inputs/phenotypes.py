@@ -1,23 +1,29 @@
 """What is known of each subject: participants.tsv and the tables joined to it."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_app.core.errors import DataError, UsageError, choose
+from bids_app.core.errors import DataError, ExpectedError, UsageError, choose, listing
+from bids_app.core.labels import canonical, one_spelling
 from bids_app.core.progress import log
-from bids_app.inputs.files import read_json
-from bids_app.inputs.tables import find_column, numbers, parse_numbers, read_table
+from bids_app.inputs.files import is_fetched, read_json
+from bids_app.inputs.numerals import NO_NUMBER, numbers, parse_numbers
+from bids_app.inputs.tables import find_column, find_name, read_table
 from bids_app.outputs.names import sidecar_of
 from bids_app.settings.model import Settings
 
 SITE_LIKE = re.compile(r"(^|[^a-z])(site|cent(er|re))s?($|[^a-z]|id|name)|scanner", re.IGNORECASE)
 _CATEGORY_LIKE = re.compile(r"group|diagnosis|dx|dx_?group|sex|gender|class|pair", re.IGNORECASE)
-_RANGE = re.compile(r"(\d+\.?\d*)\s*(?:-\s*(\d+\.?\d*)|\+)")
+#: With these words in its name, a few whole numbers are codes, unless it names an amount too.
+_CODE_WORDS = re.compile(r"group|diagnos|dx|class|cohort|arm\b|race|ethnic|type|status|sex|gender")
+_AMOUNT_WORDS = re.compile(r"\b(age|years?|months?|weeks?|days?|minutes|time|score|count|n)\b")
+MAX_CODES = 8
+_RANGE = re.compile(r"[<>≤≥]?=?\s*(\d+\.?\d*)\s*(?:(?:[-\N{EN DASH}]|to)\s*(\d+\.?\d*)|\+)?")
 _ID_COLUMNS = ("participant_id", "subject_id", "participant", "subject", "sub", "id")
 
 
@@ -32,17 +38,20 @@ class Phenotypes:
         self._cells: dict[str, dict[str, str]] = defaultdict(dict)
         self._sources: dict[str, Path | str] = {}
         self._conflicts: dict[str, str] = {}
-        self._with_levels: set[str] = set()
+        self._levels: dict[str, set[str]] = {}
         self._settings = settings
-        own = [raw / f"participants.{extension}" for extension in ("tsv", "csv", "xlsx")]
+        own = [
+            folder / f"participants.{extension}"
+            for folder in (raw, settings.bids_dir)
+            for extension in ("tsv", "csv", "xlsx")
+        ]
         present = [path for path in own if path.exists() or path.is_symlink()]
         for path in (*present[:1], *settings.phenotypes):
             self._join(path)
         for path in sorted(raw.glob("phenotype/*.tsv")):
             try:
-                if path.exists():
-                    self._join(path)
-            except DataError as error:
+                self._join(path, rename_known=True)
+            except ExpectedError as error:
                 log.warning(f"{error} That table was not used.")
 
     @property
@@ -51,7 +60,16 @@ class Phenotypes:
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column; a usage error if there is none."""
-        return choose(name, self._cells, "column")
+        return find_name(self._cells, name) or choose(name, self._cells, "column")
+
+    def describe(self, names: Sequence[str]) -> str:
+        """The types of these columns, in words."""
+        return ", ".join(
+            f"{column} (numbers)"
+            if self.is_numeric(column)
+            else f"{column} ({len(set(self.categories(column)) - {''})} categories)"
+            for column in dict.fromkeys(filter(None, (find_name(self._cells, n) for n in names)))
+        )
 
     def add(self, name: str, values: Mapping[str, float | str | None], source: str) -> None:
         """Add a measure that was computed, unless the user's tables have such a column."""
@@ -62,20 +80,24 @@ class Phenotypes:
 
     def is_numeric(self, name: str) -> bool:
         column, settings = self.column(name), self._settings
-        if column.casefold() in map(str.casefold, settings.numeric):
+        if column in (find_name(self._cells, one) for one in settings.numeric):
             return True
         named = (*settings.categorical, settings.site or "", settings.pair or "")
-        if (
-            column.casefold() in map(str.casefold, named)
-            or column in self._with_levels
-            or _CATEGORY_LIKE.fullmatch(column)
-            or SITE_LIKE.search(column)
-        ):
+        if column in (find_name(self._cells, one) for one in named):
             return False
-        cells = self._text(column)
-        values = parse_numbers(_with_ranges_as_numbers(cells[cells != ""]))
-        known = values[np.isfinite(values)]
-        return len(known) > len(values) / 2 and len(np.unique(known)) > 2
+        cells = [text for text in self._text(column) if text.lower() not in NO_NUMBER]
+        values = parse_numbers(_with_ranges_as_numbers(pd.Series(cells, dtype=object)))
+        distinct = np.unique(known := values[np.isfinite(values)])
+        described = sum(canonical(text) in self._levels.get(column, ()) for text in cells)
+        if 2 * len(known) <= len(cells) or len(distinct) <= 2 or 2 * described > len(cells):
+            return False
+        words = re.sub(r"[_.-]|(?<=[a-z])(?=[A-Z])", " ", column).lower()
+        coded = (
+            _CATEGORY_LIKE.fullmatch(column)
+            or SITE_LIKE.search(column)
+            or (_CODE_WORDS.search(words) and len(distinct) <= MAX_CODES)
+        )
+        return not coded or bool(_AMOUNT_WORDS.search(words) or (distinct % 1).any())
 
     def values(self, name: str) -> pd.Series:
         """A column by subject: as ``numbers`` or as ``categories``, by its type."""
@@ -88,11 +110,8 @@ class Phenotypes:
 
     def categories(self, name: str) -> pd.Series:
         """Text, "" for missing. Spellings that differ in case or spacing alone are one category."""
-        cells = self._text(self.column(name)).map(canonical)
-        spelling: dict[str, str] = {}
-        for text, _ in Counter(sorted(cells)).most_common():
-            spelling.setdefault(text.casefold(), text)
-        return cells.map(lambda text: spelling[text.casefold()]).astype(object)
+        cells = self._text(self.column(name))
+        return pd.Series(one_spelling(cells), cells.index, dtype=object, name=cells.name)
 
     def matches(self, name: str, value: str) -> pd.Series:
         """Which subjects have a value; a usage error if nobody could."""
@@ -108,19 +127,28 @@ class Phenotypes:
         cells = [self._cells[column].get(subject, "") for subject in self.subjects]
         return pd.Series(cells, self.subjects, dtype=object, name=column)
 
-    def _join(self, path: Path) -> None:
-        table = read_table(path)
+    def _join(self, path: Path, rename_known: bool = False) -> None:
+        """Add a table. With ``rename_known``, a name that is taken becomes ``table.column``."""
+        table = read_table(path, _ID_COLUMNS)
         if (key := find_column(table, *_ID_COLUMNS)) is None:
-            raise DataError(f"{path} has no column participant_id in its first row. Add one.")
-        owners = self._identify(table.pop(key).tolist())
+            has = listing(table.columns) or "none"
+            raise DataError(
+                f"{path} has no column participant_id. Add one; its columns are: {has}."
+            )
+        written = table.pop(key).tolist()
+        owners = self._identify(written)
+        if self.subjects and not any(owners) and not self._settings.participant_label:
+            log.warning(f"{path} lists none of the subjects: its IDs are {listing(written, 3)}.")
         self.listed.update(filter(None, owners))
-        described = read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
+        described = read_json(sidecar_of(path)) if is_fetched(sidecar_of(path)) else {}
         spelling = {column.casefold(): column for column in self._cells}
         for name in table:
-            column = spelling.setdefault(name.casefold(), name)
+            own = f"{path.stem}.{name}" if rename_known and name.casefold() in spelling else name
+            column = spelling.setdefault(own.casefold(), own)
             self._sources.setdefault(column, path)
-            if isinstance(described.get(name), dict) and described[name].get("Levels"):
-                self._with_levels.add(column)
+            about = described.get(name)
+            if isinstance(about, dict) and isinstance(about.get("Levels"), dict | list):
+                self._levels[column] = {canonical(str(level)) for level in about["Levels"]}
             cells = self._cells[column]
             for line, owner, text in zip(table.index, owners, table[name].tolist(), strict=True):
                 earlier = cells.setdefault(owner, text) if owner and text else text
@@ -133,7 +161,7 @@ class Phenotypes:
     def _identify(self, written: Sequence[str]) -> list[str]:
         """Each row's subject, or "". IDs may lack ``sub-``, or have lost their leading zeros."""
         exact = set(self.subjects)
-        ids = ["sub-" + re.sub(r"(?i)^sub[-_]|\.0$", "", text) if text else "" for text in written]
+        ids = [_as_id(text, exact) for text in written]
         by_key = defaultdict(list)
         for subject in exact - set(ids):
             by_key[_loose(subject)].append(subject)
@@ -148,18 +176,23 @@ class Phenotypes:
         return owners
 
 
+def _as_id(text: str, subjects: set[str]) -> str:
+    if not text or f"sub-{text}" in subjects:
+        return text and f"sub-{text}"
+    return "sub-" + re.sub(r"(?i)^'|^'?sub(\s*[-_\N{EN DASH}]\s*|\s*(?=\d))|[.,]0+$", "", text)
+
+
 def _loose(subject: str) -> str:
     return subject[4:].casefold().lstrip("0") if subject else "-"
 
 
-def canonical(text: str) -> str:
-    """A category without doubled spaces, and ``35343.0`` as ``35343``."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.split()))
-
-
 def _with_ranges_as_numbers(cells: pd.Series) -> pd.Series:
     def middle(text: str) -> str:
-        if match := _RANGE.fullmatch(text):
+        if (
+            (match := _RANGE.fullmatch(text))
+            and text != match[1]
+            and float(match[2] or "inf") > float(match[1])
+        ):
             return str((float(match[1]) + float(match[2] or match[1])) / 2)
         return text
 

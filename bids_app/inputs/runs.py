@@ -1,6 +1,7 @@
 """Reading and checking everything about a run except its voxels."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +11,17 @@ import pandas as pd
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Grid, Voxels
 from bids_app.core.errors import DataError, ExpectedError, MissingInputError
-from bids_app.core.labels import to_label
 from bids_app.features.design import Design, cosines, task_regressors
 from bids_app.inputs import events, stop_signal
 from bids_app.inputs.confounds import Confounds, read_confounds
 from bids_app.inputs.discovery import Run
-from bids_app.inputs.files import read_json
 from bids_app.inputs.images import read_mask, read_shape
+from bids_app.inputs.model_variables import ModelRegressors, model_regressors
+from bids_app.inputs.stats_model import read_stats_model
+from bids_app.inputs.timing import read_timing
 from bids_app.settings.model import Settings
 from bids_app.settings.stop_signal import StopSignalOptions
 
-MAX_REPETITION_TIME = 30.0
 #: Settings that shape what ``RunData`` holds: for every feature, and for those that use events.
 CLEANING_SETTINGS = ("denoise", "high_pass_period", "fd_threshold")
 EVENT_SETTINGS = (
@@ -34,11 +35,18 @@ EVENT_SETTINGS = (
 )
 
 
+def event_settings(settings: Settings) -> dict[str, Any]:
+    """What a record keeps of how events were modelled. A stats model goes by its checksum."""
+    checksum = settings.stats_model and read_stats_model(settings.stats_model).checksum
+    return settings.values(EVENT_SETTINGS) | {"stats_model": checksum}
+
+
 @dataclass
 class RunData:
     """A run, ready to be modelled. ``notes`` say what was assumed or left out.
 
-    ``events`` has every row, with its ``condition``; ``trials`` only the modelled ones.
+    ``events`` has every row, with its ``condition``; ``trials`` only the modelled ones. With
+    a stats model, ``model`` has the whole design. ``facts`` are what a family adds to the summary.
     """
 
     run: Run
@@ -53,7 +61,19 @@ class RunData:
     regressors: dict[str, Array] = field(default_factory=dict)
     events: pd.DataFrame | None = None
     trials: pd.DataFrame | None = None
+    baseline: list[str] = field(default_factory=list)
+    model: ModelRegressors | None = None
     notes: list[str] = field(default_factory=list)
+    event_notes: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def own_copy(self, with_events: bool) -> "RunData":
+        """A family's copy, so that its record does not depend on what else was made with it."""
+        own = copy(self)
+        own.notes, own.facts = [*self.notes, *(self.event_notes if with_events else ())], {}
+        if not with_events:
+            own.events, own.trials, own.model, own.baseline = None, None, None, []
+        return own
 
     @property
     def frame_times(self) -> Array:
@@ -64,15 +84,17 @@ class RunData:
         settings = self.settings
         conditions: dict[str, Array] = {}
         nuisance = dict(self.regressors)
-        if task and self.trials is not None:
+        period, low_pass_hz = settings.high_pass_period, settings.low_pass_hz if low_pass else None
+        if task and self.model:
+            conditions, nuisance = self.model.conditions, dict(self.model.nuisance)
+            period = self.model.model.high_pass_period
+            low_pass_hz = low_pass_hz or self.model.model.low_pass_hz
+        elif task and self.trials is not None:
             conditions, derivatives = task_regressors(
                 self.trials, self.frame_times, settings.hrf, settings.hrf_derivatives
             )
             nuisance = derivatives | nuisance
-        low_pass_hz = settings.low_pass_hz if low_pass else None
-        nuisance |= cosines(
-            self.n_volumes, self.repetition_time, settings.high_pass_period, low_pass_hz
-        )
+        nuisance |= cosines(self.n_volumes, self.repetition_time, period, low_pass_hz)
         return Design(conditions, nuisance, self.kept)
 
     def summary(self) -> dict[str, Any]:
@@ -87,7 +109,9 @@ class RunData:
             "minutes": float(self.kept.sum() * self.repetition_time / 60),
             "mean_fd": float(np.nanmean(np.asarray(displacement))) if known else None,
             "trials": dict(sorted(counts.items())),
+            "baseline": self.baseline,
             "notes": list(dict.fromkeys(self.notes)),
+            **self.facts,
         }
 
 
@@ -108,8 +132,8 @@ def read_run(
     has_image, has_timing = attempt(_read_header), attempt(_read_timing)
     if has_image:
         attempt(_read_mask)
-        attempt(_read_confounds)
-    if has_image and has_timing and with_events:
+    has_confounds = has_image and attempt(_read_confounds)
+    if has_image and has_timing and with_events and (has_confounds or not settings.stats_model):
         attempt(_read_trials)
     return data, problems
 
@@ -132,27 +156,8 @@ def _read_mask(data: RunData) -> None:
 
 
 def _read_timing(data: RunData) -> None:
-    metadata: dict[str, Any] = {}
-    for path in reversed(data.run.sidecars):
-        # General sidecars are opened only while they are needed: they may be unfetched.
-        metadata = read_json(path) | metadata
-        if "RepetitionTime" in metadata:
-            break
-    else:
-        raise DataError(f"No sidecar of {data.run.bold} gives its RepetitionTime. Add it.")
-    seconds, start = metadata["RepetitionTime"], metadata.get("StartTime", 0.0)
-    if not isinstance(seconds, int | float) or not 0 < seconds <= MAX_REPETITION_TIME:
-        raise DataError(f"{path}: RepetitionTime is {seconds!r}; it must be a number of seconds.")
-    if not isinstance(start, int | float):
-        raise DataError(f"{path}: StartTime is {start!r}; it must be a number of seconds.")
-    data.repetition_time, data.start_time = float(seconds), float(start)
-    if data.settings.slice_time_ref is not None:
-        data.start_time = data.settings.slice_time_ref * seconds
-    elif "StartTime" not in metadata and metadata.get("SliceTimingCorrected") is not False:
-        data.notes.append(
-            "The sidecar has no StartTime, so volumes are taken to be at the start of their TR. "
-            "If slice timing was corrected to the middle, give --slice-time-ref 0.5."
-        )
+    timing = read_timing(data.run, data.settings.slice_time_ref, data.event_notes)
+    data.repetition_time, data.start_time = timing
 
 
 def _read_confounds(data: RunData) -> None:
@@ -176,24 +181,32 @@ def _read_trials(data: RunData) -> None:
             f"{data.run.name} has no events.tsv in the raw dataset, though other runs of its task "
             f"do. Add it, or give --ignore-runs {data.run.name}."
         )
-    table = events.read_events(path)
+    notes, seconds = data.event_notes, data.n_volumes * data.repetition_time
+    table = events.read_events(path, notes)
     if table.empty:
-        data.notes.append("The events file is empty.")
+        notes.append("The events file is empty, so the run has no effect maps.")
         return
-    if settings.onsets == "milliseconds":
-        table["onset"] /= 1000
-        # Durations follow the onsets' unit only if, as seconds, they would outlast the run.
-        if table["duration"].sum() > 3 * data.n_volumes * data.repetition_time:
-            table["duration"] /= 1000
-    elif settings.onsets == "cumulative":
-        table["onset"] -= data.repetition_time * sum(read_shape(p)[1] for p in data.run.earlier)
+    timed = events.in_run_seconds(
+        table, settings.onsets, data.run, data.n_volumes, data.repetition_time
+    )
     if settings.paradigm:
-        table = stop_signal.with_conditions(table, settings, path, data.notes)
+        data.events = table = stop_signal.with_conditions(timed, settings, path, notes)
     else:
-        column = settings.condition_column
-        table["condition"] = events.name_conditions(table, column, path, data.notes)
-    data.events = table
-    trials = events.without_conditions(table, [to_label(name) for name in settings.baseline])
+        said = [] if settings.stats_model else notes
+        conditions = events.name_conditions(timed, settings.condition_column, path, said)
+        data.events = table = timed.assign(condition=conditions)
+    if settings.stats_model:
+        model, inside = (
+            read_stats_model(settings.stats_model),
+            events.within_run(timed, seconds, path, notes),
+        )
+        data.model = model_regressors(model, inside, data.confounds, data.frame_times, path, notes)
+        data.trials = data.model.trials
+        return
+    data.baseline = events.baseline_of(
+        events.without_conditions(table, []), settings.baseline, notes
+    )
+    trials = events.without_conditions(table, data.baseline)
     if trials.empty:
         raise DataError(f"{path} has no event with a condition to model. Check --condition-column.")
-    data.trials = events.within_run(trials, data.n_volumes * data.repetition_time, path, data.notes)
+    data.trials = events.within_run(trials, seconds, path, notes)

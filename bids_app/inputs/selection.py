@@ -1,12 +1,14 @@
 """Choosing files by session, task, space and BIDS filter, alike at both levels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from bids_app.core.columns import CIFTI_SPACE, NATIVE_SPACES
 from bids_app.core.errors import NothingSelectedError, UsageError, choose, listing, suggestion
+from bids_app.core.progress import log
 from bids_app.inputs.files import read_json
+from bids_app.inputs.stats_model import read_stats_model
 from bids_app.outputs.names import KEYS, RUN_KEYS, Entities, has_entities, parse_name, same_label
 from bids_app.settings.model import Settings
 
@@ -28,6 +30,8 @@ def select(files: Sequence[File], settings: Settings) -> list[File]:
         ("task", settings.task),
         *(_read_filter(settings.bids_filter_file) if settings.bids_filter_file else []),
     ]
+    if settings.stats_model:
+        filters += _as_filters(read_stats_model(settings.stats_model).inputs, settings.stats_model)
     kept = list(files)
     for key, wanted in filters:
         present = {file.entities[key] for file in kept if key in file.entities}
@@ -35,20 +39,45 @@ def select(files: Sequence[File], settings: Settings) -> list[File]:
             hint = suggestion(str(wanted[0]), sorted(present))
             raise NothingSelectedError(f"Nothing has {key}-{listing(wanted)}. {hint}")
     for name in settings.ignore_runs:
-        ignored = {key: label for key, label in parse_name(name).items() if key in RUN_KEYS}
-        if not ignored:
-            raise UsageError(f"--ignore-runs {name}: give entities, such as sub-07_run-2.")
+        ignored = _ignored(name)
         kept = [file for file in kept if not has_entities(file.entities, ignored)]
     if not kept:
         raise NothingSelectedError("--ignore-runs leaves no run.")
     return kept
 
 
+def warn_of_unmatched(files: Sequence[File], settings: Settings) -> None:
+    """Point out an ``--ignore-runs`` that names nothing, unless it is another job's subject."""
+    for name in settings.ignore_runs:
+        ignored, labels = _ignored(name), settings.participant_label
+        elsewhere = labels and ignored.get("sub") not in labels
+        if not elsewhere and not any(has_entities(file.entities, ignored) for file in files):
+            log.warning(f"--ignore-runs {name} matches no run.")
+
+
+def _ignored(name: str) -> Entities:
+    ignored = {key: label for key, label in parse_name(name).items() if key in RUN_KEYS}
+    named = [part.partition("-") for part in Path(name).name.split("_") if "-" in part]
+    if not ignored or any(key not in KEYS or "-" in label for key, _, label in named):
+        raise UsageError(f"--ignore-runs {name}: give entities, such as sub-07_run-2.")
+    return ignored
+
+
 def _read_filter(path: Path) -> list[tuple[str, list[Any]]]:
-    keys = {key: key for key in KEYS} | {name: key for key, name in RUN_KEYS.items()}
-    query = read_json(path).get("bold", {})
+    document = read_json(path)
+    if misplaced := [name for name in document if name in (*KEYS, *RUN_KEYS.values())]:
+        raise UsageError(
+            f'{path}: put it under "bold", as in {{"bold": {{"{misplaced[0]}": ...}}}}.'
+        )
+    query = document.get("bold", {})
     if not isinstance(query, dict):
         raise UsageError(f"{path}: 'bold' must map entities to values.")
+    return _as_filters(query, path)
+
+
+def _as_filters(query: Mapping[str, Any], path: Path) -> list[tuple[str, list[Any]]]:
+    keys = {key: key for key in KEYS} | {name: key for key, name in RUN_KEYS.items()}
+    keys |= {"resolution": "res", "density": "den"}
     return [
         (keys[choose(name, keys, f"entity (in {path})")], v if isinstance(v, list) else [v])
         for name, v in query.items()

@@ -3,110 +3,170 @@
 import csv
 import io
 import re
-from collections import Counter
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_app.core.arrays import Array
-from bids_app.core.errors import DataError
-from bids_app.inputs.files import read_text, require
+from bids_app.core.errors import DataError, ExpectedError, listing
+from bids_app.inputs.files import read_text, require, require_within_limit
+from bids_app.inputs.numerals import numbers, parse_numbers, with_decimal_points
 
-MISSING = frozenset({"", "n/a", "na", "nan", "null", "#n/a"})
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+__all__ = [
+    "find_column",
+    "find_name",
+    "numbers",
+    "parse_numbers",
+    "read_numeric_table",
+    "read_table",
+]
+
+MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "#n/a"})
+#: The column names may stand under this many rows of titles and comments.
+MAX_TITLE_ROWS = 20
+_DELIMITERS = "\t;,| "
+
+#: Each row that is not empty: its line number and its cells.
+Rows = list[tuple[int, list[str]]]
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """A table as stripped text, with "" where a value is missing, indexed by line number."""
-    numbered = [
-        (line, cells)
-        for line, row in enumerate(_rows(path), 1)
-        if any(cells := [cell.strip() for cell in row])
-    ]
-    if not numbered:
+def read_table(path: Path, keys: Sequence[str] = ()) -> pd.DataFrame:
+    """A table as stripped text, with "" where a value is missing, indexed by line number.
+
+    The header is the first row, or else the first, on any sheet, that names one of ``keys``.
+    """
+    rows = _workbook(path, keys) if path.suffix.lower() == ".xlsx" else _delimited(path, keys)
+    if not rows:
         return pd.DataFrame()
-    (_, header), *body = numbered
-    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise DataError(f"{path} has two columns named '{twice[0]}'. Rename one.")
+    (_, header), *body = rows[_header_row(rows, keys) or 0 :]
+    body = [(line, cells) for line, cells in body if cells != header and cells[0][:2] != "# "]
     width = len(header)
     for line, cells in body:
         if any(cells[width:]):
-            raise DataError(f"{path}, line {line}: more values than the {width} column names.")
-    rows = [
-        ["" if cell.lower() in MISSING else cell for cell in cells[:width]]
-        + [""] * (width - len(cells))
-        for _, cells in body
-    ]
-    table = pd.DataFrame(rows, index=[line for line, _ in body], columns=header, dtype=object)
-    return table.loc[:, [bool(name) for name in header]]
+            raise DataError(
+                f"{path}, line {line}: more values than the {width} column names. Quote a value "
+                "that holds the separator, or name the column."
+            )
+    padded = (cells[:width] + [""] * (width - len(cells)) for _, cells in body)
+    columns: dict[str, list[str]] = {}
+    for name, *cells in zip(header, *padded, strict=True):
+        cells = ["" if cell.lower() in MISSING else cell for cell in cells]
+        twin = next((other for other in columns if other.casefold() == name.casefold()), name)
+        if name and columns.setdefault(twin, cells) != cells:
+            raise DataError(f"{path} has two different columns named '{name}'. Rename one.")
+    return pd.DataFrame(with_decimal_points(columns), [line for line, _ in body], dtype=object)
 
 
-def _rows(path: Path) -> list[list[str]]:
-    if path.suffix.lower() == ".xlsx":
-        try:
-            sheet = pd.read_excel(require(path), header=None, dtype=str, keep_default_na=False)
-        except (ValueError, KeyError, OSError) as error:
-            raise DataError(f"{path} is not a readable Excel workbook: {error}.") from None
-        return sheet.to_numpy().tolist()
-    text = read_text(path)
-    delimiter = max("\t;,", key=text.lstrip().partition("\n")[0].count)
+def _header_row(rows: Rows, keys: Sequence[str]) -> int | None:
+    """The first row that has a key. A title may be one too, so a lone cell comes second."""
+    wanted = set(map(_plain, keys))
+    top = [cells for _, cells in rows[: MAX_TITLE_ROWS + 1]]
+    having = [number for number, cells in enumerate(top) if wanted & set(map(_plain, cells))]
+    return min(having, key=lambda number: sum(map(bool, top[number])) < 2, default=None)
+
+
+def _filled(numbered: Iterable[tuple[int, Sequence[str]]]) -> Rows:
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in numbered)
+    return [(line, cells) for line, cells in stripped if any(cells)]
+
+
+def _workbook(path: Path, keys: Sequence[str]) -> Rows:
     try:
-        return list(csv.reader(io.StringIO(text), delimiter=delimiter, strict=True))
+        with zipfile.ZipFile(require(path)) as archive, warnings.catch_warnings(action="ignore"):
+            require_within_limit(path, sum(part.file_size for part in archive.infolist()))
+            book = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False)
+    except ExpectedError:
+        raise
+    except Exception as error:  # The readers of zip, XML and workbooks share no narrower class.
+        raise DataError(f"{path} is not a readable Excel workbook: {error}.") from None
+    sheets = {
+        name: _filled(enumerate(cells.to_numpy().tolist(), 1)) for name, cells in book.items()
+    }
+    tables = {name: rows for name, rows in sheets.items() if _header_row(rows, keys) is not None}
+    if len(tables) > 1:
+        raise DataError(f"{path} has such a table on several sheets: {listing(tables)}. Keep one.")
+    return next(filter(None, (tables or sheets).values()), [])
+
+
+def _delimited(path: Path, keys: Sequence[str]) -> Rows:
+    if path.suffix.lower() in (".xls", ".ods", ".sav", ".numbers"):
+        raise DataError(f"{path}: that format is not read. Save it as .xlsx, .csv or .tsv.")
+    text = unicodedata.normalize("NFC", read_text(path))
+    text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's own hint.
+    delimiter = _delimiter(text, keys)
+    try:
+        rows = _filled(_split(text, delimiter, csv.QUOTE_MINIMAL))
+        # A quote that runs over the cells of several rows was not meant as one.
+        if not any("\n" in cell and "\t" in cell for _, cells in rows for cell in cells):
+            return rows
     except csv.Error as error:
-        raise DataError(f"{path} is not a readable table: {error}. Check its quotes.") from None
+        if delimiter != "\t":
+            raise DataError(f"{path}, {error}. Check its quotes.") from None
+    try:
+        return _filled(_split(text, delimiter, csv.QUOTE_NONE))
+    except csv.Error as error:
+        raise DataError(f"{path}, {error}. Is it a table?") from None
+
+
+def _delimiter(text: str, keys: Sequence[str]) -> str:
+    """The separator that sets a key apart in the first lines; else the first line's commonest."""
+    lines = [line for line in text[: 2**20].split("\n") if line.strip(_DELIMITERS)]
+    wanted = set(map(_plain, keys))
+    for delimiter in _DELIMITERS:
+        for line in lines[: MAX_TITLE_ROWS + 1]:
+            if delimiter in line.strip(" ") and wanted & set(map(_plain, line.split(delimiter))):
+                return delimiter
+    return max(_DELIMITERS[:3], key=lines[0].count) if lines else "\t"
+
+
+def _split(text: str, delimiter: str, quoting: int) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(re.sub(r'" +(?=[\t;,\n]|\Z)', '"', text)),
+        delimiter=delimiter,
+        quoting=quoting,  # type: ignore[arg-type]
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}: {error}") from None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r'[\s_"-]+', "", name).casefold()
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
     """The first of these columns that the table has, whatever its case and spacing."""
-    plain = {re.sub(r"[\s_-]+", "", column).casefold(): column for column in table.columns}
-    for name in names:
-        if found := name if name in table else plain.get(re.sub(r"[\s_-]+", "", name).casefold()):
-            return found
-    return None
+    return next(filter(None, (find_name(table.columns, name) for name in names)), None)
 
 
-def parse_numbers(cells: pd.Series) -> Array:
-    """Text as floats, decimal commas included; NaN where a cell is empty or no number."""
-
-    def number(text: str) -> float:
-        try:
-            value = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
-        except ValueError:
-            return np.nan
-        return value if np.isfinite(value) and "_" not in text else np.nan
-
-    return np.array([number(text) for text in cells], dtype=np.float64)
-
-
-def numbers(cells: pd.Series, where: object, place: str = "line") -> Array:
-    """A column as floats, NaN where it is empty; an error names any other cell."""
-    values = parse_numbers(cells)
-    if (bad := np.isnan(values) & (cells != "").to_numpy()).any():
-        raise DataError(
-            f"{where}, {place} {cells.index[bad][0]}: '{cells[bad].iloc[0]}' in column "
-            f"'{cells.name}' is not a number. Correct it, or write n/a."
-        )
-    with_comma = cells[["," in text for text in cells]]
-    if len(with_comma) and all(_MAYBE_THOUSANDS.fullmatch(text) for text in with_comma):
-        raise DataError(
-            f"{where}, {place} {with_comma.index[0]}: the comma of '{with_comma.iloc[0]}' in "
-            f"column '{cells.name}' could mark decimals or thousands. Use a decimal point, and no "
-            "thousands separator."
-        )
-    return values
+def find_name(known: Collection[str], name: str) -> str | None:
+    """The known spelling of a name, whatever its case and spacing."""
+    if name in known:
+        return name
+    wanted = _plain(name)
+    return next((other for other in known if _plain(other) == wanted), None)
 
 
 def read_numeric_table(path: Path) -> pd.DataFrame:
     """A tab-separated table that a program wrote, as floats with NaN for ``n/a``."""
     header, _, body = read_text(path).partition("\n")
-    names = [name.strip() for name in header.split("\t")]
+    names = [name.strip().strip('"') for name in header.split("\t")]
     if not body.strip():
         raise DataError(f"{path} has no rows.")
     try:
         lines = body.replace("n/a", "nan").splitlines()
-        return pd.DataFrame(np.loadtxt(lines, delimiter="\t", ndmin=2), columns=names)
+        values = np.loadtxt(lines, delimiter="\t", comments=None, ndmin=2)
+        return pd.DataFrame(np.where(np.isinf(values), np.nan, values), columns=names)
     except ValueError:
         # Edited by hand or by a spreadsheet: the careful reader copes, or names the place.
         table = read_table(path)

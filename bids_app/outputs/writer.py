@@ -56,7 +56,7 @@ class Writer:
         """Write values ``(voxels,)`` or ``(maps, voxels)``; the rest of the grid is zero."""
         grid = voxels.grid
         path = self.image_path(kind, grid, **entities)
-        dtype = np.uint8 if values.dtype == bool else np.float32
+        dtype = {"bool": "uint8", "int16": "int16"}.get(values.dtype.name, "float32")
         whole = voxels.spread(values.astype(dtype, copy=False))
         content = (
             dscalar_bytes(grid, np.atleast_2d(whole))

@@ -1,5 +1,6 @@
 """Options that say how features are made."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import field_validator
@@ -22,7 +23,12 @@ class FeatureOptions(OptionGroup):
     condition_column: str = option(
         "trial_type", "The column of the events that names the conditions.", "COL"
     )
-    baseline: tuple[str, ...] = option((), "Conditions to leave unmodelled.", "CONDITION")
+    baseline: tuple[str, ...] = option(
+        (),
+        "Conditions to leave unmodelled, or none. Default: if the events fill the run, one named "
+        "like rest, blank or fixation.",
+        "CONDITION",
+    )
     contrast: Assignments = option(
         {}, "Named contrasts, such as 'faces=(happy + sad)/2 - neutral'.", "NAME=EXPR"
     )
@@ -31,6 +37,23 @@ class FeatureOptions(OptionGroup):
         "Conditions or contrasts whose maps are the group level's features. Default: those that "
         "at least four in five subjects have.",
         "CONDITION",
+    )
+    stats_model: Path | None = option(
+        None,
+        "A BIDS Stats Model (_smdl.json). Its run-level node gives the task's regressors, "
+        "confounds and contrasts.",
+        "FILE",
+    )
+    trial_maps: Literal["none", "separate", "all"] = option(
+        "none",
+        "Make single trials the samples of --decode or --trial-target. Each is fitted in a model "
+        "of its own (separate), or all in one.",
+    )
+    trial_target: str | None = option(
+        None,
+        "Predict this numeric column of the events, such as a rating, from each trial's map. See "
+        "also --attach-to.",
+        "COL",
     )
     onsets: Literal["seconds", "milliseconds", "cumulative"] = option(
         "seconds", "How onsets are written: from each run's start, or cumulative over runs."
@@ -61,7 +84,7 @@ class FeatureOptions(OptionGroup):
     denoise: tuple[str, ...] = option(
         ("basic",),
         "Confounds to regress out: presets basic (6 motion, CSF, white matter), motion, motion24, "
-        "acompcor or none, and any column of the confounds table.",
+        "acompcor or none, and any column of the confounds table; * is a wildcard.",
         "NAME",
     )
     task_response: Literal["keep", "remove"] = option(
@@ -69,8 +92,8 @@ class FeatureOptions(OptionGroup):
     )
     atlas: str | None = option(
         None,
-        "A label image, or a TemplateFlow atlas such as Schaefer2018:200Parcels7Networks. "
-        "Default: Seitzman's 300 spheres.",
+        "A label image (NIfTI, or .dlabel.nii for CIFTI), or a TemplateFlow atlas such as "
+        "Schaefer2018:200Parcels7Networks. Default: Seitzman's 300 spheres.",
         "FILE|NAME",
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(

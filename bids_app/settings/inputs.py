@@ -1,10 +1,16 @@
 """Options that say which files and subjects are used."""
 
+import re
 from pathlib import Path
 
 from pydantic import field_validator
 
 from bids_app.settings.options import Assignment, OptionGroup, option
+
+
+def _bare(label: str) -> str:
+    """A label without the folder and prefix that a shell's ``DIR/sub-*`` leaves on it."""
+    return re.sub(r"(?i)^(sub|ses|task)-", "", Path(label).name)
 
 
 class InputOptions(OptionGroup):
@@ -19,7 +25,7 @@ class InputOptions(OptionGroup):
     )
     space: str | None = option(
         None,
-        "The space of the images, such as MNI152NLin6Asym or MNI152NLin6Asym:res-2. Default: "
+        "The space of the images, such as MNI152NLin6Asym:res-2, or fsLR for CIFTI. Default: "
         "MNI152NLin2009cAsym, else the only template space, else the only space.",
     )
     bids_filter_file: Path | None = option(
@@ -37,14 +43,14 @@ class InputOptions(OptionGroup):
     features_dir: Path | None = option(
         None,
         "Where the group level reads features: ours, or another tool's effect maps or time "
-        "series. Default: OUTPUT_DIR.",
+        "series. Default: OUTPUT_DIR, else the only such folder in BIDS_DIR/derivatives.",
         "DIR",
     )
 
     @field_validator("participant_label", "session_label", "task")
     @classmethod
     def _without_prefix(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(label.rstrip("/").split("-", 1)[-1] for label in labels))
+        return tuple(dict.fromkeys(_bare(label) for label in labels))
 
 
 class CohortOptions(OptionGroup):

@@ -1,9 +1,11 @@
 """From defaults, a recipe, a config file and flags to the settings of each analysis."""
 
+import os
+import re
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -36,6 +38,11 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
         merged = [recipe | table | own | flags for table in recipe_tables or [{}]]
     analyses: list[Settings] = []
     for settings in map(_validate, merged):
+        if settings.trial_maps != "none" or settings.trial_target or "trials" in settings.features:
+            settings = settings.but(
+                features=tuple(dict.fromkeys([*settings.features, "trials"])),
+                trial_maps="all" if settings.trial_maps == "all" else "separate",
+            )
         if settings.predict_timeseries and "timeseries" not in settings.features:
             settings = settings.but(features=(*settings.features, "timeseries"))
         for single in [settings.but(decode=(names,)) for names in settings.decode] or [settings]:
@@ -50,8 +57,11 @@ def _read(path: Path) -> tuple[Values, list[Values]]:
     except OSError as error:
         raise MissingInputError(f"{path}: cannot read the config file: {error.strerror}.") from None
     except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    tables = document.pop("analysis", [])
+        raise UsageError(
+            f"{path} is not valid TOML in UTF-8: {error}. Text needs straight quotes, paths "
+            "forward slashes, and numbers a decimal point."
+        ) from None
+    tables = document.pop(next((key for key in document if key.lower() == "analysis"), ""), [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{path}: write each analysis under [[analysis]], with two brackets.")
     return _normalise(document, path), [_normalise(table, path) for table in tables]
@@ -62,24 +72,53 @@ def _normalise(table: Values, path: Path) -> Values:
     known = ["recipe", *(name for group in GROUPS for name in group.model_fields)]
     values = {}
     for key, value in table.items():
-        name = key.strip().lower().replace("-", "_")
+        name = re.sub(r"[-\s]+", "_", key.strip(" -").lower())
+        if isinstance(value, dict) and (name not in known or not _is_mapping(name)):
+            raise UsageError(
+                f"{path}: settings stand at the top, under no [{key}]. Remove that line."
+            )
         if name not in known:
             raise UsageError(f"{path}: there is no setting '{key}'. {suggestion(name, known)}")
+        if name in values:
+            raise UsageError(f"{path} sets '{name}' twice, in two spellings. Keep one.")
         if is_path(name) and isinstance(value, list):
-            value = [path.parent / str(item) for item in value]
-        elif is_path(name) or (name == "atlas" and (path.parent / str(value)).is_file()):
-            value = str(path.parent / str(value))
+            value = [_from_folder(path, item) for item in value]
+        elif is_path(name) or (name == "atlas" and os.path.isfile(_from_folder(path, value))):
+            value = _from_folder(path, value)
         values[name] = value
     return values
 
 
+def _is_mapping(name: str) -> bool:
+    return get_origin(Settings.model_fields[name].annotation) is dict
+
+
+def _from_folder(config: Path, value: Any) -> str:
+    return str(config.parent / os.path.expanduser(str(value).strip()))
+
+
+def _as_meant(name: str, value: Any) -> Any:
+    """A choice in any letter case, or a number with a decimal comma."""
+    annotation = Settings.model_fields[name].annotation if name in Settings.model_fields else None
+    if not isinstance(value, str):
+        return value
+    if get_origin(annotation) is Literal:
+        choices = {str(choice).replace("_", "-"): choice for choice in get_args(annotation)}
+        return choices[choose(value.replace("_", "-"), choices, flag(name))]
+    if float in (annotation, *get_args(annotation)) and re.fullmatch(r"\d*,\d\d?|0,\d+", value):
+        return value.replace(",", ".")
+    return value
+
+
 def _validate(values: Values) -> Settings:
     try:
-        return Settings(**values)
+        return Settings(**{name: _as_meant(name, value) for name, value in values.items()})
     except ValidationError as error:
         faults = [
-            f"{flag(str(fault['loc'][0]))}: {fault['msg'].removeprefix('Value error, ')} "
-            f"(got {fault['input']!r})."
+            f"{flag(str(fault['loc'][0]))}: {cause} (got {fault['input']!r})."
+            if fault["loc"]
+            else cause
             for fault in error.errors()
+            for cause in [fault["msg"].removeprefix("Value error, ")]
         ]
         raise UsageError("\n".join(faults)) from None

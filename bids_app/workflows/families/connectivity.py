@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from bids_app.outputs.names import Entities, sidecar_of
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
 from bids_app.workflows.families.base import Family, Request, require_freedom
-from bids_app.workflows.families.maps import ROWS_PER_TASK, prefer_combined
+from bids_app.workflows.families.maps import ROWS_PER_TASK, prefer_combined, require_room
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class ConnectivityFamily(Family):
         edges = request.like[self.name] if request.like else _edges_of(request)
         assert isinstance(edges, Edges)
         size = len(edges.regions)
+        require_room(request, self.name, size**2)
         values, volumes = np.empty((len(by_row), size, size), np.float32), np.empty(len(by_row))
         parts = list(chunks(len(by_row), ROWS_PER_TASK))
         loaded = request.workers.map(_correlations, (by_row, edges.regions), parts)
@@ -140,13 +142,17 @@ def _edges_of(request: Request) -> Edges:
     for file in request.files:
         if file.participant_id in training:
             with require(file.path).open(encoding="utf-8-sig", errors="replace") as table:
-                headers[file.path] = [name.strip() for name in table.readline().split("\t")]
+                headers[file.path] = [
+                    name.strip().strip('"') for name in table.readline().split("\t")
+                ]
     path = max(headers, key=lambda path: len(headers[path]))
     if len(headers[path]) < 2:
         raise DataError(f"{path} must have a tab-separated column for each of several regions.")
     about = read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
     centres = np.array(about.get("RegionCoordinates", np.nan), dtype=float)
-    return Edges(tuple(headers[path]), centres if np.isfinite(centres).all() else None)
+    regions = tuple(dict.fromkeys(chain(headers[path], *headers.values())))
+    located = centres.shape == (len(regions), 3) and np.isfinite(centres).all()
+    return Edges(regions, centres if located else None)
 
 
 def _correlations(

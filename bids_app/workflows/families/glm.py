@@ -1,7 +1,7 @@
 """Effect maps of conditions and contrasts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from bids_app.features.glm import fit_glm, fixed_effects
 from bids_app.features.hrf import RESPONSE_SECONDS, responses
 from bids_app.inputs.bold import Bold, Sampling
 from bids_app.inputs.discovery import MAP_EXTENSIONS, Run
+from bids_app.inputs.events import fills_run
 from bids_app.inputs.images import resample
 from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
 from bids_app.inputs.selection import choose_space
@@ -43,14 +44,16 @@ class Estimates:
 def observed_conditions(design: Design, data: RunData) -> list[str]:
     """The conditions whose response was scanned, and not lost to censoring or the run's end."""
     assert data.trials is not None
-    durations = data.trials.groupby("condition")["duration"].median()
-    times = np.arange(RESPONSE_SECONDS)
-    peaks = responses(np.zeros(1), durations.to_numpy(), times, data.settings.hrf).max(axis=0)
-    peak_of = dict(zip(durations.index, peaks, strict=True))
+    trials = data.trials.assign(size=abs(data.trials["amplitude"]) if data.model else 1.0)
+    typical = trials.groupby("condition")[["duration", "size"]].median()
+    times, durations = np.arange(RESPONSE_SECONDS), typical["duration"].to_numpy()
+    peaks = (
+        responses(np.zeros(1), durations, times, data.settings.hrf).max(axis=0) * typical["size"]
+    )
     return [
         name
         for name, values in design.conditions.items()
-        if np.abs(values[design.kept]).max() >= MIN_RESPONSE_SEEN * peak_of[name]
+        if np.abs(values[design.kept]).max() > MIN_RESPONSE_SEEN * peaks.get(name, 0.0)
     ]
 
 
@@ -59,19 +62,62 @@ def check_task_design(design: Design, data: RunData) -> None:
     require_freedom(design, data)
     observed = observed_conditions(design, data)
     if tangled := [name for name in design.inestimable if name in observed]:
+        remedy = "out of the stats model's X" if data.model else "unmodelled with --baseline"
         raise DataError(
             f"{data.run.events}: {listing(tangled)} cannot be told from the other regressors. "
-            "Leave one condition unmodelled with --baseline."
+            f"Leave one condition {remedy}."
         )
     if unseen := [name for name in design.conditions if name not in observed]:
         data.notes.append(f"The response to {listing(unseen)} was not scanned, so it has no map.")
     inflation = design.variance_inflation
-    if noisy := [name for name in observed if inflation[name] > MAX_VARIANCE_INFLATION]:
+    if data.trials is not None and not data.model and fills_run(data.trials):
+        data.facts["noisy"] = observed
+        data.notes.append(
+            "The events fill the run, so the conditions' maps have no baseline, and are noisy. "
+            "Name a control condition as --baseline, or analyse a --contrast."
+        )
+    elif noisy := [name for name in observed if inflation[name] > MAX_VARIANCE_INFLATION]:
+        data.facts["noisy"] = noisy
         data.notes.append(
             f"The maps of {listing(noisy)} are noisy: other regressors inflate their variance over "
-            f"{MAX_VARIANCE_INFLATION} times. If events fill the run, name a --baseline or use a "
-            "--contrast; if blocks are long, raise --high-pass-period."
+            f"{MAX_VARIANCE_INFLATION} times. Name a --baseline or use a --contrast; if blocks are "
+            "long, raise --high-pass-period."
         )
+
+
+def contrast_weights(design: Design, data: RunData) -> dict[str, Array]:
+    """Weights over the design's conditions, for each map that this run can give."""
+    rows = dict(zip(design.conditions, np.eye(len(design.conditions)), strict=True))
+    contrasts = {name: rows[name] for name in observed_conditions(design, data)}
+    known = {name.casefold(): row for name, row in contrasts.items()}
+    known |= {name.casefold(): np.zeros(len(rows)) for name in data.baseline if name != "none"}
+    asked = {to_label(name): parse_contrast(text) for name, text in data.settings.contrast.items()}
+    if taken := [name for name in asked if name.casefold() in known]:
+        raise DataError(f"--contrast {taken[0]}: a condition has that name. Choose another.")
+    if data.model:
+        contrasts = contrasts if data.model.model.every_condition else {}
+        for name, weights in data.model.model.contrasts.items():
+            asked.setdefault(name, {to_label(term): weight for term, weight in weights.items()})
+    for name, terms in asked.items():
+        if absent := [label for label in terms if label.casefold() not in known]:
+            hint = suggestion(absent[0], rows)
+            data.notes.append(f"No map of {name}: there is no condition '{absent[0]}'. {hint}")
+            continue
+        weighted = [weight * known[label.casefold()] for label, weight in terms.items()]
+        contrasts[name] = np.sum(weighted, axis=0)
+        modelled = [label for label in terms if known[label.casefold()].any()]
+        data.facts.setdefault("contrast_terms", {})[name] = modelled
+    return contrasts
+
+
+def events_obstacle(family: str, runs: Sequence[Run]) -> ExpectedError | None:
+    if any(run.events for run in runs):
+        return None
+    return MissingInputError(
+        f"task-{runs[0].entities.get('task')} has no events.tsv, which {family} needs. BIDS_DIR "
+        "must be the raw dataset, or have it in sourcedata/raw (DataLad: datalad get -n "
+        "sourcedata/raw)."
+    )
 
 
 @dataclass(frozen=True)
@@ -85,36 +131,13 @@ class GlmFamily(Family):
         return True
 
     def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
-        if any(run.events for run in runs):
-            return None
-        return MissingInputError(
-            f"task-{runs[0].entities.get('task')} has no events.tsv, which glm needs. "
-            "BIDS_DIR must be the raw dataset, or have it in sourcedata/raw."
-        )
+        return events_obstacle(self.name, runs)
 
     def check(self, data: RunData) -> None:
         if data.trials is not None:
             design = data.design()
             check_task_design(design, data)
-            self._contrasts(design, data)
-
-    def _contrasts(self, design: Design, data: RunData) -> dict[str, Array]:
-        """Weights over the design's conditions, for each map that this run can give."""
-        rows = dict(zip(design.conditions, np.eye(len(design.conditions)), strict=True))
-        contrasts = {name: rows[name] for name in observed_conditions(design, data)}
-        known = {name.casefold(): row for name, row in contrasts.items()}
-        known |= {to_label(name).casefold(): np.zeros(len(rows)) for name in self.settings.baseline}
-        for name, expression in self.settings.contrast.items():
-            terms = parse_contrast(expression)
-            if to_label(name).casefold() in known:
-                raise DataError(f"--contrast {name}: a condition has that name. Choose another.")
-            if absent := [label for label in terms if label.casefold() not in known]:
-                hint = suggestion(absent[0], rows)
-                data.notes.append(f"No map of {name}: there is no condition '{absent[0]}'. {hint}")
-                continue
-            weighted = [weight * known[label.casefold()] for label, weight in terms.items()]
-            contrasts[to_label(name)] = np.sum(weighted, axis=0)
-        return contrasts
+            contrast_weights(design, data)
 
     def sampling(self, data: RunData) -> Sampling | None:
         return None if data.trials is None else Sampling(data.mask, self.settings.smoothing_fwhm)
@@ -126,7 +149,7 @@ class GlmFamily(Family):
         writer.about(
             {}, Conditions=list(design.conditions), VarianceInflation=design.variance_inflation
         ).table("design", ResultTable(design.columns, "The design matrix, a row for each volume."))
-        if not (contrasts := self._contrasts(design, data)):
+        if not (contrasts := contrast_weights(design, data)):
             return None
         weights = np.array(list(contrasts.values()))
         effects, variances = fit_glm(series.values, design, weights, self.settings.noise_model)
@@ -137,7 +160,12 @@ class GlmFamily(Family):
 
     def combine(self, results: Sequence[tuple[RunData, Estimates | None]], writer: Writer) -> None:
         runs = [estimates for _, estimates in results if estimates]
-        for name in dict.fromkeys(name for run in runs for name in run.maps):
+        spelling = {name.casefold(): name for run in reversed(runs) for name in run.maps}
+        runs = [
+            replace(run, maps={spelling[name.casefold()]: own for name, own in run.maps.items()})
+            for run in runs
+        ]
+        for name in sorted(spelling.values()):
             having, grid = [run for run in runs if name in run.maps], runs[0].voxels.grid
             effects, variances = (
                 [

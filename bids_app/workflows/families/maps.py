@@ -7,8 +7,8 @@ import numpy as np
 
 from bids_app.core.arrays import Array, chunks
 from bids_app.core.columns import NATIVE_SPACES, Grid, Voxels
-from bids_app.core.errors import DataError, UsageError, choose
-from bids_app.core.labels import to_label
+from bids_app.core.errors import DataError, UsageError, choose, listing
+from bids_app.core.labels import one_spelling, to_label
 from bids_app.core.progress import log, track
 from bids_app.core.samples import Block
 from bids_app.features.glm import fixed_effects
@@ -22,6 +22,9 @@ from bids_app.workflows.families.base import Request
 #: Unasked, a condition is used if this share of the subjects have it.
 MIN_SHARE_OF_SUBJECTS = 0.8
 ROWS_PER_TASK = 16
+#: The float32 matrix of features, and the copies that fitting a model makes of it.
+BYTES_PER_VALUE = 10
+_VERSION_KEYS = ("cohort", "res", "den", "desc")
 
 Reader = Callable[[Sequence[StoredFile], Grid], Array]
 
@@ -32,8 +35,7 @@ def condition_of(file: StoredFile) -> str:
 
 
 def condition_names(files: Sequence[StoredFile]) -> list[str]:
-    spelling = {condition_of(file): file.entities["contrast"] for file in reversed(files)}
-    return [spelling[name] for name in sorted(spelling)]
+    return sorted(set(one_spelling(file.entities["contrast"] for file in files)), key=str.casefold)
 
 
 def narrow_to_conditions(files: Sequence[StoredFile], settings: Settings) -> list[StoredFile]:
@@ -65,24 +67,46 @@ def prefer_combined(files: Sequence[StoredFile], settings: Settings) -> list[Sto
 
     by_run = settings.cv_unit == "run" or bool(settings.ignore_runs or settings.bids_filter_file)
     preferred = {series(file) for file in files if ("run" in file.entities) == by_run}
-    return [f for f in files if ("run" in f.entities) == by_run or series(f) not in preferred]
+    chosen = [f for f in files if ("run" in f.entities) == by_run or series(f) not in preferred]
+    _require_one_version(chosen)
+    return chosen
+
+
+def _require_one_version(files: Sequence[StoredFile]) -> None:
+    """Another tool may write a map at two resolutions or by two models, not to be pooled."""
+    seen: dict[str, StoredFile] = {}
+    for file in files:
+        common = {key: label for key, label in file.entities.items() if key not in _VERSION_KEYS}
+        if (first := seen.setdefault(stem(common), file)) is not file:
+            differing = [
+                key for key in _VERSION_KEYS if first.entities.get(key) != file.entities.get(key)
+            ]
+            remedy = (
+                f"Choose a {listing(differing)} with --bids-filter-file"
+                if differing
+                else "Keep one"
+            )
+            raise UsageError(
+                f"{first.path} and {file.path.name} are versions of one file. {remedy}."
+            )
 
 
 def common_grid(files: Sequence[StoredFile]) -> Grid:
     """The grid that most subjects have."""
     one_each = list({file.participant_id: file for file in reversed(files)}.values())[::-1]
     space = one_each[0].entities.get("space", "")
-    if space in NATIVE_SPACES - {""} and len(one_each) > 1:
+    # Other tools may leave out the space of maps that are in a template; ours never do.
+    if space in NATIVE_SPACES and (space or one_each[0].record) and len(one_each) > 1:
         raise UsageError(
-            f"The maps are in each subject's own space ({space}), where voxels of different "
-            "subjects do not correspond. Extract them with --space set to a template."
+            f"The maps are in each subject's own space ({space or 'native'}), where voxels of "
+            "different subjects do not correspond. Extract them with --space set to a template."
         )
     grids: dict[Grid, int] = {}
     for file in one_each:
         grid = read_shape(file.path, space)[0]
         known = next((other for other in grids if other.matches(grid)), grid)
         grids[known] = grids.get(known, 0) + 1
-    chosen = max(grids, key=grids.__getitem__)
+    chosen = max(grids, key=lambda grid: (grids[grid], grid.shape, grid.affine.round(2).tolist()))
     if len(grids) > 1 and not space:
         raise DataError(
             "The maps name no space and differ in their grids: they are not comparable."
@@ -92,15 +116,22 @@ def common_grid(files: Sequence[StoredFile]) -> Grid:
     return chosen
 
 
+def with_gaps(values: Array) -> Array:
+    """A map with NaN where it is missing, in place. Every tool writes zero outside its mask."""
+    values[(values == 0) | np.isinf(values)] = np.nan
+    return values
+
+
+def require_room(request: Request, family: str, columns: int) -> None:
+    request.workers.fitting(BYTES_PER_VALUE * len(request.rows) * columns, f"The {family} matrix")
+
+
 def read_effect(files: Sequence[StoredFile], grid: Grid) -> Array:
     """One effect map from a subject's several: by inverse variance if known, else their mean."""
 
     def read(file: StoredFile, stat: str) -> Array:
         source, values = read_map(file.path.with_name(file.path.name.replace("stat-effect", stat)))
-        values[(values == 0) | np.isinf(values)] = (
-            np.nan
-        )  # Every tool writes zero outside its mask.
-        return resample(values, source, grid)
+        return resample(with_gaps(values), source, grid)
 
     effects = [read(file, "stat-effect") for file in files]
     if len(files) == 1:
@@ -149,6 +180,8 @@ def load_maps(
     given = {name: one for name, one in (request.like or {}).items() if isinstance(one, Voxels)}
     own = [f for rows in files.values() for r in training for f in rows[r]]
     grid = next(iter(given.values())).grid if given else common_grid(own)
+    if first := next((one for rows in files.values() for one in rows if one), None):
+        require_room(request, family, len(files) * int(np.isfinite(read(first, grid)).sum()))
     blocks = {}
     for name, rows in files.items():
         parts = list(chunks(len(rows), ROWS_PER_TASK))

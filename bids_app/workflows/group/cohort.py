@@ -17,14 +17,15 @@ from bids_app.core.errors import (
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.core.registry import FAMILIES
-from bids_app.inputs.discovery import raw_root
 from bids_app.inputs.phenotypes import Phenotypes
+from bids_app.inputs.roots import raw_root
 from bids_app.inputs.selection import select
-from bids_app.outputs.names import stem
-from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.outputs.names import RUN_KEYS, stem
+from bids_app.outputs.store import FeatureStore, StoredFile, features_root
 from bids_app.settings.model import Settings, flag
 from bids_app.settings.options import split_assignment
 from bids_app.workflows.families.base import Family, family_named
+from bids_app.workflows.group import run_quality
 
 DEFAULT_FAMILIES = ("glm", "connectivity")
 
@@ -63,10 +64,12 @@ class Cohort:
         """Each subject's run summaries by run name. Another tool's features have none."""
         runs: dict[str, dict[str, Any]] = defaultdict(dict)
         for file in (file for files in self.files.values() for file in files):
-            own = {stem({k: v for k, v in file.entities.items() if k == "run"})} - {""}
+            own = stem({key: label for key, label in file.entities.items() if key in RUN_KEYS})
             for name, summary in file.record.runs.items() if file.record else ():
-                if own <= set(name.split("_")):
-                    runs[file.participant_id].setdefault(name, summary)
+                known = runs[file.participant_id].get(name)
+                # Only families that model the events count the trials.
+                if ("run" not in file.entities or name == own) and not (known and known["trials"]):
+                    runs[file.participant_id][name] = summary
         return runs
 
     def extraction(self) -> dict[str, Any]:
@@ -93,7 +96,9 @@ def _clash(first: Any, second: Any) -> bool:
 
 def assemble_cohort(settings: Settings) -> Cohort:
     raw = raw_root(settings.bids_dir)
-    store = FeatureStore(settings.features_dir or settings.output_dir, settings.participant_label)
+    store = FeatureStore(features_root(settings), settings.participant_label)
+    if store.root != (settings.features_dir or settings.output_dir):
+        settings = settings.but(features_dir=store.root)
     if absent := sorted(set(settings.participant_label) - set(store.subjects)):
         raise NothingSelectedError(f"{store.root} has no subject {listing(absent)}.")
     found = {name: select(files, settings) for name, files in _find_files(store, settings).items()}
@@ -114,9 +119,21 @@ def assemble_cohort(settings: Settings) -> Cohort:
     )
     cohort = _filter_by_phenotype(_having_every_family(cohort))
     narrowed = {family.name: family.narrow(cohort.files[family.name]) for family in cohort.families}
-    cohort = _filter_by_quality(_having_every_family(replace(cohort, files=narrowed)))
+    cohort = _having_every_family(replace(cohort, files=narrowed))
+    runs = cohort.runs()
+    measures = run_quality.measure(runs, used := _conditions_used(cohort))
+    for name in ("mean_fd", "minutes"):
+        if measures[name]:
+            phenotypes.add(name, measures[name], "the participant level")
+    for failing, reason in run_quality.failures(measures, cohort.subjects, settings):
+        cohort = cohort.without(failing, reason)
+    run_quality.check_baselines({who: runs.get(who, {}) for who in cohort.subjects}, used)
     for name in (*settings.categorical, *settings.numeric):
         phenotypes.column(name)
+    if types := phenotypes.describe(
+        [*settings.covariates, *settings.audit, *settings.correlate, *settings.match]
+    ):
+        log.info(f"Column types: {types}. --categorical and --numeric change them.")
     cohort.extraction()
     return cohort
 
@@ -184,37 +201,8 @@ def _filter_by_phenotype(cohort: Cohort) -> Cohort:
     return cohort
 
 
-def _filter_by_quality(cohort: Cohort) -> Cohort:
-    settings, runs = cohort.settings, cohort.runs()
-    minutes = {who: sum(run["minutes"] for run in own.values()) for who, own in runs.items()}
-    motion = {
-        who: float(np.average([r["mean_fd"] for r in known], weights=[r["volumes"] for r in known]))
-        for who, own in runs.items()
-        if (known := [run for run in own.values() if run["mean_fd"] is not None])
-    }
-    for name, values in (("mean_fd", motion), ("minutes", minutes)):
-        if values:
-            cohort.phenotypes.add(name, values, "the participant level")
-    conditions = {f.entities.get("contrast") for files in cohort.files.values() for f in files}
-    conditions &= {name for own in runs.values() for run in own.values() for name in run["trials"]}
-    trials = {
-        who: min(sum(run["trials"].get(name, 0) for run in own.values()) for name in conditions)
-        for who, own in runs.items()
-        if conditions
-    }
-    limits: list[tuple[str, Mapping[str, float], int, str]] = [
-        ("max_mean_fd", motion, -1, "mean framewise displacement over {:g} mm"),
-        ("min_minutes", minutes, 1, "under {:g} minutes of data"),
-        ("min_trials", trials, 1, "under {:g} trials in a condition"),
-    ]
-    for name, measured, sign, reason in limits:
-        if (limit := getattr(settings, name)) is None:
-            continue
-        if unknown := [subject for subject in cohort.subjects if subject not in measured]:
-            raise UsageError(
-                f"{flag(name)} cannot be applied: the features of {listing(unknown, 3)} do not "
-                "record that. Use --exclude on a column of your own."
-            )
-        failing = [who for who in cohort.subjects if sign * measured[who] < sign * limit]
-        cohort = cohort.without(failing, reason.format(limit))
-    return cohort
+def _conditions_used(cohort: Cohort) -> set[str]:
+    """The conditions and contrasts that the features are maps of, folded."""
+    named = {f.entities.get("contrast", "") for files in cohort.files.values() for f in files}
+    named |= {to_label(name) for names in cohort.settings.decode for name in names}
+    return {name.casefold() for name in named if name}

@@ -1,8 +1,9 @@
 """One job: check its runs, then read each once and write every family's features."""
 
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from bids_app import __version__
@@ -13,7 +14,7 @@ from bids_app.inputs.runs import RunData, read_run
 from bids_app.outputs.records import Record
 from bids_app.outputs.writer import Writer
 from bids_app.settings.model import Settings
-from bids_app.workflows.participant.jobs import Job
+from bids_app.workflows.participant.jobs import Job, files_used
 
 #: The interpreter with its libraries, and the working copies that features make of the series.
 BASE_BYTES = 200e6
@@ -33,40 +34,58 @@ class Checked:
 def check_job(settings: Settings, job: Job) -> Checked:
     checked = Checked()
     if len(job.runs) > 1 and any("run" not in run.entities for run in job.runs):
-        checked.problems.append(DataError(f"{job.name} has runs with and without a run number."))
+        checked.problems.append(
+            DataError(f"{job.name} has runs with and without a run number. Give each its own.")
+        )
     for run in job.runs:
-        data, problems = read_run(run, settings, job.with_events)
-        checked.problems += problems
-        if problems:
-            continue
-        try:
-            for family in job.families:
-                family.check(data)
-            voxels = sum({s.key: len(s.voxels) for s in _samplings(job, data).values()}.values())
-        except ExpectedError as problem:
-            checked.problems.append(problem)
-            continue
-        needed = BASE_BYTES + WORKING_COPIES * 4 * voxels * data.n_volumes + 40 * data.grid.size
-        checked.memory = max(checked.memory, needed)
-        checked.notes += dict.fromkeys(data.notes)
-        checked.conditions.update([] if data.events is None else data.events["condition"])
+        with _collecting(checked.problems, run.name):
+            data, problems = read_run(run, settings, job.with_events)
+            checked.problems += problems
+            if not problems:
+                _check_run(job, data, checked)
     return checked
 
 
 def run_job(settings: Settings, job: Job) -> ExpectedError | None:
     """Make a job's features. A failure is returned, so that it stops no other job."""
-    try:
+    problems: list[ExpectedError] = []
+    with _collecting(problems, job.name):
         _extract(settings, job)
-    except ExpectedError as error:
-        return error
+    return problems[0] if problems else None
+
+
+@contextmanager
+def _collecting(problems: list[ExpectedError], name: str) -> Iterator[None]:
+    try:
+        yield
+    except ExpectedError as problem:
+        problems.append(problem)
     except Exception as error:
         log.debug(traceback.format_exc())
-        return DataError(f"{job.name}: unexpected {error!r}. Please report it, with the log of -v.")
-    return None
+        problems.append(
+            DataError(f"{name}: unexpected {error!r}. Please report it, with the log of -v.")
+        )
 
 
-def _samplings(job: Job, data: RunData) -> dict[str, Sampling]:
-    return {f.name: sampling for f in job.families if (sampling := f.sampling(data))}
+def _check_run(job: Job, data: RunData, checked: Checked) -> None:
+    copies = _checked_copies(job, data)
+    voxels = sum({s.key: len(s.voxels) for s in _samplings(job, copies).values()}.values())
+    needed = BASE_BYTES + WORKING_COPIES * 4 * voxels * data.n_volumes + 40 * data.grid.size
+    checked.memory = max(checked.memory, needed)
+    checked.notes += dict.fromkeys(note for own in copies.values() for note in own.notes)
+    if data.events is not None:
+        checked.conditions.update(data.model.conditions if data.model else data.events["condition"])
+
+
+def _checked_copies(job: Job, data: RunData) -> dict[str, RunData]:
+    copies = {family.name: data.own_copy(family.uses_events) for family in job.families}
+    for family in job.families:
+        family.check(copies[family.name])
+    return copies
+
+
+def _samplings(job: Job, copies: Mapping[str, RunData]) -> dict[str, Sampling]:
+    return {f.name: sampling for f in job.families if (sampling := f.sampling(copies[f.name]))}
 
 
 def _extract(settings: Settings, job: Job) -> None:
@@ -84,17 +103,19 @@ def _extract(settings: Settings, job: Job) -> None:
         data, problems = read_run(run, settings, job.with_events)
         if problems:
             raise problems[0]
-        for family in job.families:
-            family.check(data)
-        bold = Bold({}, data.kept[:0])
+        copies, bold = _checked_copies(job, data), Bold({}, data.kept[:0])
         if any(family.reads_bold for family in job.families):
-            bold = read_bold(run.bold, _samplings(job, data), data.kept)
+            bold = read_bold(run.bold, _samplings(job, copies), data.kept)
         for family in job.families:
-            writer = writers[family.name].about(run.entities, Sources=_names(*run.files))
-            results[family.name].append((data, family.extract(data, bold, writer)))
+            sources = [run.uri(path) for path in files_used(run, family)]
+            writer, own = (
+                writers[family.name].about(run.entities, Sources=sources),
+                copies[family.name],
+            )
+            results[family.name].append((own, family.extract(own, bold, writer)))
 
     for family in job.families:
-        writer = writers[family.name].about({}, Sources=_names(*(run.bold for run in job.runs)))
+        writer = writers[family.name].about({}, Sources=[run.uri(run.bold) for run in job.runs])
         family.combine(results[family.name], writer)
         Record(
             family=family.name,
@@ -105,7 +126,3 @@ def _extract(settings: Settings, job: Job) -> None:
             runs={data.run.name: data.summary() for data, _ in results[family.name]},
             version=__version__,
         ).save(root)
-
-
-def _names(*paths: Path) -> list[str]:
-    return [path.name for path in paths]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from bids_app.core import registry
@@ -34,12 +35,15 @@ class Job:
         return self.task_has_events and any(family.uses_events for family in self.families)
 
     def inputs(self, family: Family) -> dict[str, list[int]]:
-        unused = set() if family.uses_events else {run.events for run in self.runs}
-        return fingerprints(path for run in self.runs for path in run.files if path not in unused)
+        return fingerprints(path for run in self.runs for path in files_used(run, family))
 
     def record(self, family: Family) -> Record | None:
         entities = {**self.entities, **family.variant}
         return read_record(record_path(family.settings.output_dir, family.name, entities))
+
+
+def files_used(run: Run, family: Family) -> list[Path]:
+    return [path for path in run.files if family.uses_events or path != run.events]
 
 
 def plan_jobs(runs: Sequence[Run], settings: Settings) -> list[Job]:

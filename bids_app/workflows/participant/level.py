@@ -22,6 +22,7 @@ from bids_app.outputs.dataset import describe_dataset
 from bids_app.settings.model import Settings
 from bids_app.workflows.participant.extraction import Checked, check_job, run_job
 from bids_app.workflows.participant.jobs import Job, plan_jobs
+from bids_app.workflows.resources import keep_resources
 
 
 def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int:
@@ -34,6 +35,10 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
     if runs[0].is_cifti and settings.smoothing_fwhm:
         log.info("CIFTI series are not smoothed, as their files do not hold the surface's mesh.")
         settings = settings.but(smoothing_fwhm=0.0)
+    if settings.stats_model and settings.baseline:
+        raise UsageError(
+            "--baseline does not apply to a --stats-model: its X says what is modelled."
+        )
     jobs = plan_jobs(runs, settings)
     pending = [job for job in jobs if job.families]
     subjects = {job.entities["sub"] for job in jobs}
@@ -57,6 +62,7 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
             print(f"{job.name}: {names}, from {listing(run.bold.name for run in job.runs)}")
     elif ready:
         describe_dataset(settings.output_dir)
+        keep_resources([family for job in ready for family in job.families], runs[0].space)
         errors = track(workers.map(run_job, settings, ready), len(ready), "Extracting")
         late = [(job, error) for job, error in zip(ready, errors, strict=True) if error]
         _print_failures(late)
@@ -84,7 +90,7 @@ def _require_named_conditions(settings: Settings, checks: Sequence[Checked]) -> 
     One subject of a job array may simply lack a condition, so there a near miss must exist.
     """
     known = sorted({name for checked in checks for name in checked.conditions} - {""})
-    named = [to_label(name) for name in settings.baseline]
+    named = [to_label(name) for name in settings.baseline if name != "none"]
     named += [label for text in settings.contrast.values() for label in parse_contrast(text)]
     for name in named:
         hint = suggestion(name, known)

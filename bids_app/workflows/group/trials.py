@@ -1,0 +1,137 @@
+"""Single trials as samples: their rows, and how well they are predicted within subjects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.errors import DataError, UsageError, choose, listing, suggestion
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.labels import one_spelling, to_label
+from bids_app.core.progress import log
+from bids_app.core.samples import Target
+from bids_app.features.trials import serial_dependence
+from bids_app.inputs.events import attached_to
+from bids_app.inputs.tables import find_column, numbers, read_table
+from bids_app.outputs.store import StoredFile
+from bids_app.settings.model import Settings
+from bids_app.workflows.families.base import run_label
+from bids_app.workflows.families.trials import MAP_COLUMN, scan_of, table_of
+from bids_app.workflows.group.cohort import Cohort
+
+#: Neighbouring trials' labels that are this much more alike than chance (z) came in blocks.
+MAX_SERIAL_DEPENDENCE = 3.0
+#: Values on this share of rows that follow one without a value are a rating screen's.
+ALTERNATING_SHARE = 0.9
+
+
+def trial_rows(cohort: Cohort) -> tuple[Cohort, Target, pd.DataFrame]:
+    """A row for each trial that has a map and a label. ``scan`` names its run in full."""
+    settings = cohort.settings
+    if bool(settings.decode) == bool(settings.trial_target):
+        raise UsageError("Trial maps predict either --decode conditions or a --trial-target.")
+    files = sorted(cohort.files["trials"], key=scan_of)
+    tables = [read_table(table_of(file)) for file in files]
+    if (name := settings.trial_target) and all(find_column(t, name) is None for t in tables):
+        raise UsageError(f"The events have no column '{name}'. {suggestion(name, tables[0])}")
+    rows = pd.concat(map(_rows_of, files, tables, [settings] * len(files)), ignore_index=True)
+    if settings.trial_target:
+        target, rows = Target(settings.trial_target), rows.drop(columns="condition")
+    else:
+        rows["condition"] = one_spelling(rows["condition"])
+        known = sorted(set(rows["condition"]))
+        classes = [choose(to_label(name), known, "condition") for name in settings.decode[0]]
+        target = Target("condition", tuple(classes))
+        rows["label"] = rows["condition"].map({name: n for n, name in enumerate(classes)})
+    rows = rows.dropna(subset="label").astype({"label": float if target.numeric else int})
+    distinct = rows.groupby("participant_id")["label"].nunique()
+    enough = distinct.index[distinct >= max(2, len(target.classes))]
+    reason = (
+        f"lacks one of {listing(target.classes)}" if target.classes else "no trials that differ"
+    )
+    cohort = cohort.without(set(cohort.subjects) - set(enough), reason)
+    rows = rows[rows["participant_id"].isin(enough)].reset_index(drop=True)
+    if settings.cv_unit == "run" and rows["run"].nunique() < 2:
+        raise UsageError("--cv-unit run needs several numbered runs.")
+    return _with_valid_permutations(cohort, target, rows), target, rows
+
+
+def _rows_of(file: StoredFile, table: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    path = table_of(file)
+    rows = pd.DataFrame(
+        {
+            "participant_id": file.participant_id,
+            "scan": scan_of(file),
+            "run": run_label(file.entities),
+            "trial": numbers(table[MAP_COLUMN], path),
+            "condition": table["condition"],
+            "label": _values(table, settings, path) if settings.trial_target else np.nan,
+        }
+    )
+    return rows.dropna(subset="trial").astype({"trial": int})
+
+
+def _values(table: pd.DataFrame, settings: Settings, path: Path) -> pd.Series:
+    """The number that belongs to each event, NaN if none does."""
+    if (column := find_column(table, settings.trial_target or "")) is None:
+        return pd.Series(np.nan, table.index)
+    values = pd.Series(numbers(table[column], path), table.index)
+    if settings.attach_to:
+        return attached_to(settings.attach_to, values, table, path)
+    filled = values.notna()
+    follows = filled & ~filled.shift(fill_value=True)
+    if filled.sum() > 2 and follows.sum() > ALTERNATING_SHARE * filled.sum():
+        before = table[follows.shift(-1, fill_value=False)]
+        own = [
+            name
+            for name in table
+            if (before[name] != "").all() and (table[name][filled] == "").all()
+        ]
+        stimuli: Sequence[str] = own or sorted(set(before["condition"]))
+        raise DataError(
+            f"{path}: '{column}' has rows of its own, as a rating screen has. Give --attach-to "
+            f"{stimuli[0]} to predict it from the event before, or --attach-to {column} from its "
+            "own row."
+        )
+    return values
+
+
+def _with_valid_permutations(cohort: Cohort, target: Target, rows: pd.DataFrame) -> Cohort:
+    """Neighbouring trials share noise, so shuffled blocks of labels give too small a p."""
+    dependence = serial_dependence(
+        rows["label"].to_numpy(), rows["scan"].to_numpy(str), target.numeric
+    )
+    if dependence < MAX_SERIAL_DEPENDENCE or cohort.settings.permutations == 0:
+        return cohort
+    log.warning(
+        "Neighbouring trials have like labels, so they cannot be shuffled, and there is no p "
+        "value. Go by the interval, or decode whole conditions with --features glm."
+    )
+    return replace(cohort, settings=cohort.settings.but(permutations=0))
+
+
+def describe_trials(outcome: Any) -> Findings:
+    """Each subject's own correlation, as the pooled one also holds differences between subjects."""
+    rows = outcome.study.rows.iloc[outcome.study.numbers_in("cv")]
+    predicted = np.zeros(len(rows))
+    for split, prediction in zip(outcome.cv.splits, outcome.cv.predictions, strict=True):
+        predicted[split.test] += (
+            prediction.scores[:, 0] - outcome.problem.labels[split.train].mean()
+        )
+    by_subject = rows.assign(predicted=predicted).groupby("participant_id")
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r = pd.Series({who: own["label"].corr(own["predicted"]) for who, own in by_subject})
+    table = {"participant_id": r.index, "n_trials": by_subject.size().to_numpy(), "r": r.to_numpy()}
+    meaning = (
+        "The correlation of each subject's held-out predictions with their own trials' values."
+    )
+    return Findings(
+        {"trials": {"mean_within_subject_r": r.mean()}},
+        {"subjects": ResultTable(table, meaning)},
+        summary=[
+            f"Within subjects, r is {r.mean():.2f} on average ({r.min():.2f} to {r.max():.2f})."
+        ],
+    )
