@@ -1,11 +1,162 @@
-"""Not written yet."""
+"""Independent components: what each run leaves, so that no group ICA needs its BOLD file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from bids_app.workflows.families.base import Family
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import UsageError
+from bids_app.core.findings import ResultTable
+from bids_app.core.learning import Step
+from bids_app.core.progress import log
+from bids_app.core.samples import Block
+from bids_app.features.design import Design, cosines
+from bids_app.features.dual_regression import SpatialRegression, own_maps
+from bids_app.features.ica import ComponentConnectome, GroupIca, component_names
+from bids_app.features.pca import reduce_run
+from bids_app.inputs import components
+from bids_app.inputs.bold import Bold, Sampling, Series
+from bids_app.inputs.discovery import MAP_EXTENSIONS
+from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
+from bids_app.inputs.selection import choose_space
+from bids_app.outputs.names import Entities
+from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.outputs.writer import Writer
+from bids_app.workflows.families import ica_files, maps
+from bids_app.workflows.families.base import Family, Request, require_freedom
+from bids_app.workflows.families.glm import check_task_design, contrast_weights
+from bids_app.workflows.families.ica_loading import load_block
+
+#: A run keeps this many principal components for each independent one, as in GIFT.
+PRINCIPAL_PER_INDEPENDENT = 1.5
 
 
 @dataclass(frozen=True)
 class IcaFamily(Family):
     name: ClassVar[str] = "ica"
+    standard: ClassVar[bool] = False
+    depends_on: ClassVar = (
+        *CLEANING_SETTINGS,
+        *("smoothing_fwhm", "contrast", "low_pass_hz", "task_response", "ica_components"),
+    )
+
+    @property
+    def uses_events(self) -> bool:
+        return True
+
+    @property
+    def variant(self) -> Entities:
+        given = self.settings.ica_maps
+        return {"seg": components.maps_label(given)} if given else {}
+
+    def recorded_settings(self, space: str) -> dict[str, Any]:
+        given = self.settings.ica_maps
+        checksum = {"ica_maps": components.maps_checksum(given)} if given else {}
+        return super().recorded_settings(space) | checksum
+
+    def _denoising(self, data: RunData) -> Design:
+        return data.design(task=self.settings.task_response == "remove", low_pass=True)
+
+    def check(self, data: RunData) -> None:
+        require_freedom(self._denoising(data), data)
+        if data.trials is not None:
+            design = data.design()
+            check_task_design(design, data)
+            contrast_weights(design, data)
+        if self.settings.ica_maps:
+            components.count_maps(self.settings.ica_maps, data.grid.space)
+
+    def sampling(self, data: RunData) -> Sampling:
+        return Sampling(data.mask, self.settings.smoothing_fwhm)
+
+    def extract(self, data: RunData, bold: Bold, writer: Writer) -> None:
+        settings, series, design = self.settings, bold.series[self.name], data.design()
+        slow = cosines(data.n_volumes, data.repetition_time, settings.high_pass_period, None)
+        drift = Design({}, slow, data.kept)
+        contrasts = {} if data.trials is None else contrast_weights(design, data)
+        # Each row turns a time series into one contrast's least-squares estimate.
+        estimators = {name: w @ design.to_betas @ design.basis.T for name, w in contrasts.items()}
+        size = settings.ica_components
+        if settings.ica_maps:
+            given = components.read_given_maps(settings.ica_maps, series.voxels)
+            _write_dual_regression(given, series, drift, estimators, writer)
+            size = max(size, len(given))
+        mixing, bases = reduce_run(series.values, drift, round(PRINCIPAL_PER_INDEPENDENT * size))
+        rows = np.array([*estimators.values()], np.float32).reshape(-1, data.n_volumes)
+        betas = dict(zip(estimators, rows @ series.values, strict=True))
+        ica_files.write_maps(writer, series.voxels, bases, betas)
+
+        covariates = {f"task_{name}": values for name, values in design.conditions.items()}
+        if data.confounds and (motion := data.confounds.motion) is not None:
+            motion = np.nan_to_num(np.hstack([motion, np.diff(motion, axis=0, prepend=motion[:1])]))
+            covariates |= {f"motion_{n}": values for n, values in enumerate(motion.T, 1)}
+        ica_files.write_courses(
+            writer.about({}, RepetitionTime=data.repetition_time),
+            mixing,
+            self._denoising(data).residuals(mixing),
+            {name: drift.residuals(values[:, None])[:, 0] for name, values in covariates.items()},
+            data.kept,
+            {name: 1 / float(row @ row) for name, row in estimators.items()},
+        )
+
+    def find(self, store: FeatureStore) -> list[StoredFile]:
+        ends = tuple(kind + end for kind in ica_files.ENDINGS for end in MAP_EXTENSIONS)
+        return [file for file in store.find(ends, self.name) if file.record]
+
+    def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:
+        settings = self.settings
+        files = self._one_version(choose_space(files, settings.space))
+        betas = [file for file in files if "contrast" in file.entities]
+        if betas and settings.ica_features != "connectivity":
+            return maps.narrow_to_conditions(betas, settings)
+        if settings.decode or settings.ica_features == "betas":
+            raise UsageError(
+                "--decode and --ica-features betas need each component's response to a condition, "
+                + ("not --ica-features connectivity." if betas else "and this task has no events.")
+            )
+        return [file for file in files if "contrast" not in file.entities]
+
+    def _one_version(self, files: Sequence[StoredFile]) -> list[StoredFile]:
+        """A run that was extracted with and without ``--ica-maps`` counts once."""
+        wanted = self.variant.get("seg", "")
+        versions: dict[str, set[str]] = {}
+        for file in files:
+            versions.setdefault(ica_files.run_of(file), set()).add(file.entities.get("seg", ""))
+        chosen = {run: wanted if wanted in own else min(own) for run, own in versions.items()}
+        if not wanted and any(chosen.values()):
+            log.warning("The features were made with --ica-maps. Give it here too, to use them.")
+        return [f for f in files if f.entities.get("seg", "") == chosen[ica_files.run_of(f)]]
+
+    def load(self, request: Request) -> dict[str, Block]:
+        return {self.name: load_block(self.name, request, self.settings)}
+
+    def steps(self, takes: str) -> list[Step]:
+        settings = self.settings
+        decomposition = GroupIca(
+            settings.ica_components,
+            settings.ica_restarts,
+            settings.ica_noise == "drop",
+            settings.ica_scaling == "z-score",
+            settings.random_seed,
+        )
+        return [decomposition, ComponentConnectome(settings.connectivity_kind)]
+
+
+def _write_dual_regression(
+    given: Array, series: Series, drift: Design, estimators: dict[str, Array], writer: Writer
+) -> None:
+    """The given maps' time courses, betas and own maps, exactly, from the whole series."""
+    everywhere = np.ones(len(series.voxels), bool)
+    regression = SpatialRegression(given, everywhere)
+    courses = drift.residuals(regression.coefficients(series.values, everywhere))
+    own = own_maps(courses, series.values)
+    ica_files.write_components(
+        writer.about({"desc": "ica"}), series.voxels, own, courses, drift.kept
+    )
+    if estimators:
+        rows = {"component": component_names(len(given))}
+        rows |= {name: row @ courses for name, row in estimators.items()}
+        meaning = "Each component's response to each condition, in percent signal at its core."
+        writer.table("variables", ResultTable(rows, meaning), desc="ica")

@@ -1,0 +1,177 @@
+"""What a group ICA adds to an analysis, and the decomposition as an analysis of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Edges
+from bids_app.core.findings import Findings, ResultMap, ResultTable
+from bids_app.core.learning import Fitted
+from bids_app.core.parallel import Workers
+from bids_app.core.samples import Block
+from bids_app.features.ica import GroupIca, voxels_of
+from bids_app.features.icasso import correlate_maps, match_maps
+from bids_app.workflows.families.base import Request
+from bids_app.workflows.families.ica import IcaFamily
+from bids_app.workflows.group import ica_tables
+from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.ica_subjects import write_subjects
+from bids_app.workflows.group.prediction import Outcome, Result
+from bids_app.workflows.group.results import describe_cohort
+
+ICA = IcaFamily.name
+
+
+def decompose(cohort: Cohort, workers: Workers) -> Result:
+    """One ICA of everybody, with nothing predicted."""
+    rows = pd.DataFrame({"participant_id": cohort.subjects, "split": "cv"})
+    block = IcaFamily(cohort.settings).load(Request(cohort.files[ICA], rows, workers))[ICA]
+    fitted = _step(cohort).fit(block, {})
+    findings = describe_cohort(cohort)
+    findings.add(_describe(cohort, rows.assign(group="all"), block, fitted, [], workers))
+    return Result(findings, {})
+
+
+def describe_components(outcome: Outcome) -> Findings:
+    study, target = outcome.study, outcome.study.target
+    grouped = target.classes and not outcome.settings.decode
+    groups = pd.Categorical.from_codes(study.labels, target.classes) if grouped else "all"
+    rows = study.rows.filter(["participant_id", "split", "run", "condition"]).assign(group=groups)
+    folds = [_fitted(model) for model in outcome.cv.models]
+    block, final = outcome.samples.blocks[ICA], _fitted(outcome.final)
+    findings = _describe(study.cohort, rows, block, final, folds, outcome.workers)
+    weights = outcome.problem.pipeline.learner.weights(outcome.final.parts["learner"])
+    if weights is not None and (table := findings.tables.get("betas")):
+        own = outcome.prepared.by_block(weights)[ICA].any(axis=1)
+        chosen = [outcome.prepared.blocks[ICA].columns.name(n) for n in np.flatnonzero(own)]
+        if not own.all():
+            table.rows["selected"] = table.rows["variable"].isin(chosen)
+    return findings
+
+
+def final_features(outcome: Outcome) -> list[Array]:
+    """For each fold, the final model's number for each of its features, or -1 if it has none.
+
+    Each fold has components of its own, which are matched with the final ones by their maps.
+    """
+    numbers = outcome.prepared.by_block(np.arange(outcome.prepared.n_features))
+    if ICA not in numbers:
+        return [np.arange(outcome.prepared.n_features)] * len(outcome.cv.models)
+    final, columns = _fitted(outcome.final), outcome.prepared.blocks[ICA].columns
+    used = final.params["used"]
+    # The row after the last serves the components that have no counterpart.
+    places = np.full(len(final.params["names"]) + 1, len(used))
+    places[used] = np.arange(len(used))
+    if isinstance(columns, Edges):
+        table = np.pad(columns.square(numbers[ICA] + 1).astype(int), (0, 1)) - 1
+    else:
+        table = np.pad(numbers[ICA].reshape(len(used), -1), ((0, 1), (0, 0)), constant_values=-1)
+    translated = []
+    for fold in map(_fitted, outcome.cv.models):
+        own = places[_matches(fold, final)[fold.params["used"]]]
+        if isinstance(columns, Edges):
+            features = table[np.ix_(own, own)][np.triu_indices(len(own), 1)]
+        else:
+            features = table[own].ravel()
+        translated.append(np.concatenate([*(numbers | {ICA: features}).values()]))
+    return translated
+
+
+def _step(cohort: Cohort) -> GroupIca:
+    step = IcaFamily(cohort.settings).steps("matrix")[0]
+    assert isinstance(step, GroupIca)
+    return step
+
+
+def _fitted(pipeline: Fitted) -> Fitted:
+    return pipeline.parts["steps"].parts[ICA].parts[GroupIca.name]
+
+
+def _matches(fitted: Fitted, other: Fitted) -> Array:
+    return match_maps(correlate_maps(fitted.details["sketch"], other.details["sketch"]))
+
+
+def _describe(
+    cohort: Cohort,
+    rows: pd.DataFrame,
+    block: Block,
+    fitted: Fitted,
+    folds: Sequence[Fitted],
+    workers: Workers,
+) -> Findings:
+    """``rows`` has each of the block's rows with its ``split`` and ``group``."""
+    settings, step, training = cohort.settings, _step(cohort), (rows["split"] == "cv").to_numpy()
+    table = pd.DataFrame(fitted.details["table"])
+    table["folds"] = np.mean([_matches(fitted, f) >= 0 for f in folds], axis=0) if folds else np.nan
+    train = block.take(np.flatnonzero(training))
+    findings = _summarise(cohort, train, fitted, table, bool(folds))
+    meaning = "The group's components, z-scored, in the order of the components table."
+    findings.maps.append(ResultMap("", "", fitted.arrays["maps"], voxels_of(fitted), meaning, ICA))
+    findings.tables["components"] = ica_tables.components(table)
+    hertz, spectra = fitted.details["spectra"]
+    findings.tables["spectra"] = ResultTable(
+        {"frequency": hertz, **dict(zip(table["component"], spectra, strict=True))},
+        "The share of each component's power in each band, averaged over the training runs.",
+        {"frequency": "The middle of the band, in hertz."},
+    )
+    features = step.transform(fitted, block, {})
+    findings.tables["features"] = ica_tables.features(rows.drop(columns="group"), features)
+    if block.shared.conditions:
+        findings.tables["betas"] = ica_tables.betas(rows[training], features.take(training))
+    if settings.ica_orders and not settings.ica_maps:
+        orders = sorted({*settings.ica_orders} - {step.n_components})
+        others = workers.map(_fit_order, (step, train), orders)
+        findings.tables["orders"] = ica_tables.orders([fitted, *others])
+    if settings.ica_back_reconstruction != "none":
+        findings.summary.append(write_subjects(settings, block, fitted, workers))
+    return findings
+
+
+def _fit_order(shared: tuple[GroupIca, Block], n_components: int) -> Fitted:
+    return replace(shared[0], n_components=n_components).fit(shared[1], {}).without_arrays()
+
+
+def _summarise(
+    cohort: Cohort, train: Block, fitted: Fitted, table: pd.DataFrame, refitted: bool
+) -> Findings:
+    settings, signal = cohort.settings, int((table["label"] == "signal").sum())
+    overridden = int((table["label"] != table["automatic"]).sum())
+    about = {
+        "components": len(table),
+        "signal": signal,
+        "noise": len(table) - signal,
+        "restarts": 0 if settings.ica_maps else settings.ica_restarts,
+        "runs": len(set(train.values.ravel()) - {-1}),
+        "voxels": len(fitted.arrays["index"]),
+        "mean_stability": table["stability"].mean(),
+        "features": "betas" if train.shared.conditions else "connectivity",
+        "scaling": settings.ica_scaling,
+        "given_maps": bool(settings.ica_maps),
+        "overridden": overridden,
+        "refitted_in_folds": refitted and not settings.ica_maps,
+    }
+    source = "Given maps" if settings.ica_maps else f"ICA of {about['runs']} runs"
+    findings = Findings({ICA: about})
+    findings.summary.append(
+        f"{source}: {signal} of {len(table)} components are signal"
+        + (f", after {overridden} of your labels" if overridden else "")
+        + ("; it was refitted in every fold." if about["refitted_in_folds"] else ".")
+    )
+    if settings.ica_noise == "drop" and len(fitted.params["used"]) > signal:
+        findings.warnings.append(
+            "Too few components are labelled signal, so all were used. See the reasons in the "
+            "components table, and correct it with --ica-labels."
+        )
+    if train.shared.anatomy is None and not settings.ica_maps:
+        findings.summary.append("Outside MNI volumes, noise is labelled without tissue maps.")
+    if overrides := train.shared.overrides:
+        mask = np.isin(train.shared.runs.voxels.index, fitted.arrays["index"])
+        found = match_maps(correlate_maps(overrides.maps[:, mask], fitted.arrays["maps"])) >= 0
+        if lost := int((~found & (np.array(overrides.labels) == "signal")).sum()):
+            findings.warnings.append(
+                f"{lost} components that {settings.ica_labels} calls signal match none here."
+            )
+    return findings
