@@ -14,7 +14,7 @@ from bids_app.core.learning import Fitted, LinearLearner, Prediction
 from bids_app.core.samples import Samples
 from bids_app.models.calibration import fit_slope, real_share
 from bids_app.models.gp_solver import Posterior, mean_diagonal, solve_classes, solve_numbers
-from bids_app.models.ridge import _rows_by_unit as rows_by_unit
+from bids_app.models.ridge import rows_by_unit
 
 #: Labellings are solved in parts, whose precision matrices hold at most this many values.
 VALUES_AT_ONCE = 2**22
@@ -187,12 +187,13 @@ class GaussianProcess(LinearLearner):
         scales = np.array([one.params["scales"] for one in (fitted, *folds)])
         about = {
             "scale": float(scales[0].sum()),
-            "fold_scales": np.quantile(scales[1:].sum(axis=1), [0, 0.5, 1]).tolist(),
             "log_marginal_likelihood": fitted.params["log_marginal_likelihood"],
             "predictive_variance": fitted.params["variance"],
             "calibrated": "slope" in fitted.arrays,
         }
         findings = Findings({"gp": about}, maps=self._g_maps(fitted, train))
+        if folds:
+            about["fold_scales"] = np.quantile(scales[1:].sum(axis=1), [0, 0.5, 1]).tolist()
         if scales.shape[1] > 1:
             shares = scales / scales.sum(axis=1, keepdims=True)
             weights = train.by_block(fitted.arrays["weights"])
@@ -201,8 +202,8 @@ class GaussianProcess(LinearLearner):
             rows = {
                 "kernel": list(train.blocks),
                 "weight": shares[0],
-                "fold_mean": shares[1:].mean(axis=0),
-                "fold_sd": shares[1:].std(axis=0),
+                "fold_mean": shares[1:].mean(axis=0) if folds else np.nan,
+                "fold_sd": shares[1:].std(axis=0) if folds else np.nan,
                 "score_share": ratio(covariances, covariances.sum()),
             }
             about["kernel_weights"] = dict(zip(train.blocks, shares[0].tolist(), strict=True))

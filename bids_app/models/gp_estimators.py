@@ -115,7 +115,7 @@ class LinearGPRegressor(RegressorMixin, BaseEstimator):
         self.mean_ = X.mean(axis=0, dtype=np.float64)
         self.X_train_ = X - self.mean_
         kernel, size, scales = _kernel(self.X_train_, self.scale)
-        solved = solve_numbers(kernel, y[None, None].astype(np.float64), scales)
+        solved = solve_numbers(kernel, y[None, None].astype(np.float64), scales, _TOLERANCE)
         self.scale_ = float(solved.scales[0, 0] / size)
         self.noise_variance_ = float(solved.noise[0])
         self.log_marginal_likelihood_ = float(solved.log_evidence[0])

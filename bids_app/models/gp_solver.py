@@ -18,6 +18,8 @@ from bids_app.core.arrays import Array, chunks, ratio
 #: The limits of a kernel's scale, as a multiple of the noise, are this and its inverse.
 LARGEST_SCALE = 1e4
 DAMPING = 0.8
+#: On the sites' relative change. The log scales stop at steps of sqrt(tolerance / 10).
+TOLERANCE = 1e-3
 #: Scales are searched for at most this many iterations; the rest only settle the sites.
 MAX_SEARCH = 80
 MAX_ITERATIONS = 400
@@ -55,19 +57,21 @@ def solve_classes(
     signs: Array,
     bias: float = 1.0,
     scales: Array | None = None,
-    tolerance: float = 1e-3,
+    tolerance: float = TOLERANCE,
 ) -> Posterior:
     """Probit classification of ``signs`` ``(P, C, n)``, which are 1 or -1.
 
     ``kernels`` is ``(P or 1, K, n, n)``, and ``bias`` the variance of the constant. Without
-    ``scales`` ``(K,)`` they maximise the marginal likelihood. ``tolerance`` is on the sites.
+    ``scales`` ``(K,)`` they maximise the marginal likelihood.
     """
     # These sites are exact for independent rows of unit variance.
     sites = _Probit(signs * np.sqrt(np.pi / 2), np.full(signs.shape, np.pi / 2 - 1), signs)
     return _solve(kernels, np.eye(signs.shape[-1]) + bias, sites, scales, tolerance)
 
 
-def solve_numbers(kernels: Array, values: Array, scales: Array | None = None) -> Posterior:
+def solve_numbers(
+    kernels: Array, values: Array, scales: Array | None = None, tolerance: float = TOLERANCE
+) -> Posterior:
     """Regression of ``values`` ``(P, 1, n)`` on centred kernels, with a free constant.
 
     The noise, and the scales unless they are given, maximise the restricted likelihood.
@@ -75,7 +79,7 @@ def solve_numbers(kernels: Array, values: Array, scales: Array | None = None) ->
     n = values.shape[-1]
     centred = values - values.mean(axis=-1, keepdims=True)
     sites = _Gaussian(centred, np.zeros_like(centred))
-    solved = _solve(kernels, np.eye(n) - 1 / n, sites, scales, np.inf)
+    solved = _solve(kernels, np.eye(n) - 1 / n, sites, scales, tolerance)
     return replace(solved, noise=sites.size(solved.dual))
 
 
@@ -214,7 +218,7 @@ def _iterate(
             scaled = dual / np.sqrt(sites.size(dual))[:, None, None]
             slope, curvature = _derivatives(kernels, covariance, shares[:, 0], precision, scaled)
             search = search.advanced(slope, curvature)
-            done &= np.abs(search.step).max(axis=1) < 0.01
+            done &= np.abs(search.step).max(axis=1) < np.sqrt(tolerance / 10)
         if (done := done | (iteration == MAX_ITERATIONS - 1)).any():
             rows = active[done]
             out.scales[rows], out.dual[rows] = current[done], (dual / total**sites.power)[done]

@@ -24,7 +24,7 @@ class GaussianProcessOptions(OptionGroup):
     group_permutations: int | None = option(
         None,
         "Permutations of subjects between groups, for --decode with --target. Default: "
-        "--permutations if given, else 199 to 1000 by the size of the problem.",
+        "--permutations if given, else 99 to 1000 by the size of the problem.",
         "N",
         ge=0,
         le=1_000_000,

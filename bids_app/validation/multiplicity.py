@@ -1,0 +1,18 @@
+"""Correcting p values for the number of tests."""
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+
+
+def holm(p_values: Array) -> Array:
+    """Family-wise p values by Holm's (1979) method, which holds under any dependence."""
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return stepped.clip(max=1)[np.argsort(order)]
+
+
+def max_statistic_p(observed: Array, maxima: Array) -> Array:
+    """Family-wise p values, from the largest statistic of each labelling, the observed included."""
+    below = np.searchsorted(np.sort(maxima), observed * (1 - 1e-6))
+    return (len(maxima) - below) / len(maxima)

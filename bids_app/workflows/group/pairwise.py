@@ -1,0 +1,156 @@
+"""Classify every pair of groups on every condition, and correct across those tests."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.errors import UsageError, counted, listing
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.labels import to_label, to_labels
+from bids_app.core.parallel import Workers
+from bids_app.validation.multiplicity import holm
+from bids_app.workflows.families.maps import condition_names, condition_of
+from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.parts import Part, side_by_side, working_on
+from bids_app.workflows.group.prediction import Result, explain, load_samples, saved_model, validate
+from bids_app.workflows.group.results import describe_cohort, in_words
+from bids_app.workflows.group.study import Study, define_study, subject_labels
+
+NO_PARTNER = "no partner in the other group"
+COLUMNS = {
+    "n_subjects": "The subjects that were cross-validated.",
+    "p": "Of the balanced accuracy, from permuting the groups (within pairs, if there are any).",
+    "p_corrected": "By Holm's method, across all the rows of this table.",
+}
+
+
+def classify_pairs(cohort: Cohort, workers: Workers) -> Result:
+    settings = cohort.settings
+    if settings.decode:
+        raise UsageError(
+            "--pairwise tells groups apart, and --decode conditions. Give one of them."
+        )
+    cohort, target, _ = subject_labels(cohort)
+    if target.numeric:
+        raise UsageError(
+            f"--pairwise tells groups apart, and '{target.name}' is a number. "
+            f"Give --categorical {target.name}, or another --target."
+        )
+    labels = to_labels(target.classes, f"The column '{target.name}'")
+    files = [file for own in cohort.files.values() for file in own if condition_of(file)]
+    studies = {}
+    for classes, condition in product(
+        combinations(target.classes, 2), condition_names(files) or [""]
+    ):
+        with working_on(_title(classes, condition)):
+            studies[classes, condition] = _pair_study(cohort, classes, condition)
+
+    parts, tests, models = [], [], {}
+    for (classes, condition), study in studies.items():
+        title, tag = _title(classes, condition), " vs ".join(labels[name] for name in classes)
+        with working_on(title):
+            outcome = validate(study, load_samples(study, workers), workers)
+            columns = {"groups": " vs ".join(classes), "condition": condition}
+            # Not every block is named after its condition, so maps may need it to differ.
+            named = all(name.endswith(condition) for name in outcome.prepared.blocks)
+            parts.append(
+                Part(title, tag if named else f"{condition} {tag}", columns, explain(outcome))
+            )
+        models[f"model-{to_label(f'{tag} {condition}')}"] = saved_model(outcome)
+        about = {"classes": classes, "condition": condition, "unmatched": _unmatched(study)}
+        tests.append(about | parts[-1].metrics)
+    findings = describe_cohort(cohort)
+    findings.summary.insert(
+        0,
+        f"Classified each pair of {listing(target.classes)} with {settings.model}, in "
+        f"{counted(len(tests), 'test')}. The second of a pair is positive.",
+    )
+    findings.metrics |= {
+        "unit": settings.cv_unit,
+        "model": settings.model,
+        "target": {"name": target.name, "classes": target.classes},
+    }
+    findings.add(side_by_side(parts))
+    findings.add(_corrected(tests))
+    return Result(findings, models)
+
+
+def _title(classes: tuple[str, ...], condition: str) -> str:
+    return " vs ".join(classes) + (f" on {condition}" if condition else "")
+
+
+def _pair_study(cohort: Cohort, classes: tuple[str, ...], condition: str) -> Study:
+    conditions = (condition,) if condition else cohort.settings.conditions
+    settings = cohort.settings.but(classes=classes, conditions=conditions, pairwise=False)
+    cohort = replace(subject_labels(replace(cohort, settings=settings))[0], excluded={})
+    files = {
+        name: [file for file in own if condition_of(file) in ("", condition.casefold())]
+        for name, own in cohort.files.items()
+    }
+    cohort = replace(cohort, files=files)
+    for own in files.values():
+        lacking = set(cohort.subjects) - {file.participant_id for file in own}
+        cohort = cohort.without(lacking, f"lacks {condition}")
+    if settings.cv_unit == "pair" and not settings.match:
+        cohort = _with_partners(cohort)
+    return define_study(cohort)
+
+
+def _with_partners(cohort: Cohort) -> Cohort:
+    """Only the subjects whose pair has somebody in each of the two groups."""
+    column = cohort.settings.pair or "pair"
+    if not cohort.settings.pair and column not in map(str.casefold, cohort.phenotypes.columns):
+        raise UsageError(
+            "Leaving one pair out needs pairs. Name their column with --pair, make them with "
+            "--match age sex, or give --cv-unit subject."
+        )
+    labels = subject_labels(cohort)[2]
+    pairs = cohort.phenotypes.categories(column)[labels.index]
+    alone = (labels.groupby(pairs).transform("nunique") < 2) | (pairs == "")
+    return cohort.without(labels.index[alone], NO_PARTNER)
+
+
+def _unmatched(study: Study) -> list[str]:
+    """Who has no partner: left out, or with ``--match`` and no other test set, the test set."""
+    settings, excluded = study.cohort.settings, study.cohort.excluded
+    if settings.match and not (settings.test_set or settings.test_fraction):
+        return study.rows["participant_id"][study.numbers_in("test")].tolist()
+    return [who for who, reason in excluded.items() if reason in (NO_PARTNER, "no match")]
+
+
+def _corrected(tests: list[dict[str, Any]]) -> Findings:
+    findings = Findings({"tests": tests, "correction": "holm"})
+    p_values = np.array([test["cv"]["balanced_accuracy"]["p"] for test in tests], dtype=float)
+    for test, corrected in zip(tests, holm(p_values), strict=True):
+        test["p_corrected"] = corrected
+        sentence = f"{_title(test['classes'], test['condition'])}: {in_words(test['cv'])}."
+        sentence += "" if np.isnan(corrected) else f" Corrected p = {corrected:.2g}."
+        if unmatched := test["unmatched"]:
+            fate = "left out" if unmatched[0] in test["excluded"] else "used as a test set"
+            sentence += f" Unmatched, and {fate}: {listing(unmatched, 4)}."
+        findings.summary.append(sentence)
+    most = max(test["validation"]["permutations"] for test in tests)
+    if most and len(tests) / (most + 1) > 0.05 and np.min(p_values) <= 1 / (most + 1):
+        findings.warnings.append(
+            f"With {most} permutations, no corrected p can reach 0.05. "
+            f"Give --permutations {20 * len(tests)} or more."
+        )
+    findings.tables["tests"] = ResultTable(list(map(_row, tests)), "Every classifier.", COLUMNS)
+    return findings
+
+
+def _row(test: Mapping[str, Any]) -> dict[str, Any]:
+    accuracy = test["cv"]["balanced_accuracy"]
+    return {
+        **dict(zip(("negative", "positive"), test["classes"], strict=True)),
+        "condition": test["condition"],
+        "n_subjects": test["n_subjects"] - test["n_test_subjects"],
+        "balanced_accuracy": accuracy["value"],
+        **dict(zip(("ci_low", "ci_high"), accuracy["ci"], strict=True)),
+        **{name: test["cv"][name]["value"] for name in ("sensitivity", "specificity", "auc")},
+        "p": accuracy["p"],
+        "p_corrected": test["p_corrected"],
+    }
