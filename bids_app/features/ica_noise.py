@@ -21,6 +21,8 @@ MAX_HIGH_FREQUENCY = 0.35
 #: Fast designs drive fast responses, so the spectrum counts only if the task explains less.
 MIN_TASK = 0.1
 MIN_STABILITY = 0.5
+#: Gaussian maps cannot be told apart, so ICA returns arbitrary mixtures of them.
+MIN_KURTOSIS = 0.5
 MIN_NETWORK_CORRELATION = 0.25
 
 TISSUES = ("grey", "white", "csf")
@@ -44,6 +46,7 @@ def spatial_measures(
     mass[mass < Z_THRESHOLD] = 0
     total = mass.sum(axis=1, dtype=np.float64)
     measures = dict.fromkeys((*TISSUES, "edge"), np.full(len(maps), np.nan))
+    measures["kurtosis"] = np.vecdot(squares := maps * maps, squares) / mask.sum() - 3
     if anatomy:
         measures |= dict(zip(TISSUES, ratio(anatomy.tissue @ mass.T, total, np.nan), strict=True))
     if not voxels.grid.grayordinates:
@@ -114,6 +117,7 @@ def noise_reasons(measures: Mapping[str, Array]) -> list[str]:
         (measures["edge"] > MAX_EDGE, "on the brain's edge ({edge:.2f})"),
         (measures["motion"] > MAX_MOTION, "follows head motion (r = {motion:.2f})"),
         (fast, "high frequencies ({high_frequency:.2f})"),
+        (measures["kurtosis"] < MIN_KURTOSIS, "no focus (kurtosis {kurtosis:.2f})"),
         (measures["stability"] < MIN_STABILITY, "unstable ({stability:.2f})"),
     )
     return [

@@ -24,20 +24,25 @@ RANK_TOLERANCE = 1e-6
 _VALUES_AT_ONCE = 2**24
 
 
-def reduce_run(series: Array, drift: Design, size: int) -> tuple[Array, Array]:
-    """Factor series ``(volumes, voxels)``, less their drift and each volume's mean.
+def reduce_run(series: Array, weights: Array, drift: Design, size: int) -> tuple[Array, Array]:
+    """Factor ``series * weights`` ``(volumes, voxels)``, less drift and each volume's mean.
 
     Returns time courses ``(volumes, k)`` and white maps ``(k, voxels)`` in int16 multiples of
     ``BASIS_STEP``, with k at most ``size``. Their product is the best fit of that rank.
     """
     n_voxels = series.shape[1]
-    means = (series @ np.full(n_voxels, 1 / n_voxels, np.float32)).astype(np.float64)
-    covariance = (series @ series.T) / np.float64(n_voxels) - np.outer(means, means)
+    means = (series @ weights).astype(np.float64) / n_voxels
+    products = np.zeros((len(series),) * 2)
+    for part in chunks(n_voxels, 8192):
+        weighted = series[:, part] * weights[part]
+        products += weighted @ weighted.T
+    covariance = products / n_voxels - np.outer(means, means)
     values, vectors = np.linalg.eigh(drift.residuals(drift.residuals(covariance).T))
     rank = int((values > RANK_TOLERANCE * values[-1]).sum())
     values, vectors = values[::-1][: min(size, rank)], vectors[:, ::-1][:, : min(size, rank)]
     whitener = vectors.T / (np.sqrt(values)[:, None] * BASIS_STEP)
     maps = whitener.astype(np.float32) @ series
+    maps *= weights
     maps -= (whitener @ means).astype(np.float32)[:, None]
     np.rint(maps, out=maps).clip(-32767, 32767, out=maps)
     return vectors * np.sqrt(values), maps.astype(np.int16)

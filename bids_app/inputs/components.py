@@ -74,7 +74,7 @@ def read_given_maps(path: Path, voxels: Voxels) -> Array:
 
 def read_overrides(table_path: Path, maps_path: Path | None, voxels: Voxels) -> Overrides:
     """An edited components table. Rows go by component number, so they may be sorted or cut."""
-    table = read_table(table_path)
+    table = read_table(table_path, keys=("component",))
     component, label, network = (find_column(table, n) for n in ("component", "label", "network"))
     if not (component and label):
         raise DataError(f"{table_path} needs the columns 'component' and 'label'.")

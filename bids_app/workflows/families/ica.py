@@ -36,7 +36,7 @@ PRINCIPAL_PER_INDEPENDENT = 1.5
 @dataclass(frozen=True)
 class IcaFamily(Family):
     name: ClassVar[str] = "ica"
-    standard: ClassVar[bool] = False
+    standard: ClassVar[bool] = True
     depends_on: ClassVar = (
         *CLEANING_SETTINGS,
         *("smoothing_fwhm", "contrast", "low_pass_hz", "task_response", "ica_components"),
@@ -78,14 +78,16 @@ class IcaFamily(Family):
         contrasts = {} if data.trials is None else contrast_weights(design, data)
         # Each row turns a time series into one contrast's least-squares estimate.
         estimators = {name: w @ design.to_betas @ design.basis.T for name, w in contrasts.items()}
-        size = settings.ica_components
+        size, weights = settings.ica_components, _brightness(series)
         if settings.ica_maps:
             given = components.read_given_maps(settings.ica_maps, series.voxels)
             _write_dual_regression(given, series, drift, estimators, writer)
             size = max(size, len(given))
-        mixing, bases = reduce_run(series.values, drift, round(PRINCIPAL_PER_INDEPENDENT * size))
+        mixing, bases = reduce_run(
+            series.values, weights, drift, round(PRINCIPAL_PER_INDEPENDENT * size)
+        )
         rows = np.array([*estimators.values()], np.float32).reshape(-1, data.n_volumes)
-        betas = dict(zip(estimators, rows @ series.values, strict=True))
+        betas = dict(zip(estimators, rows @ series.values * weights, strict=True))
         ica_files.write_maps(writer, series.voxels, bases, betas)
 
         covariates = {f"task_{name}": values for name, values in design.conditions.items()}
@@ -103,7 +105,7 @@ class IcaFamily(Family):
 
     def find(self, store: FeatureStore) -> list[StoredFile]:
         ends = tuple(kind + end for kind in ica_files.ENDINGS for end in MAP_EXTENSIONS)
-        return [file for file in store.find(ends, self.name) if file.record]
+        return store.find(ends, self.name)
 
     def narrow(self, files: Sequence[StoredFile]) -> list[StoredFile]:
         settings = self.settings
@@ -144,19 +146,27 @@ class IcaFamily(Family):
         return [decomposition, ComponentConnectome(settings.connectivity_kind)]
 
 
+def _brightness(series: Series) -> Array:
+    """Turns percent of each voxel's mean into percent of the brain's.
+
+    In the former, dark voxels at the edge of a real brain vary most, and take most components.
+    """
+    return series.mean / series.mean.mean()
+
+
 def _write_dual_regression(
     given: Array, series: Series, drift: Design, estimators: dict[str, Array], writer: Writer
 ) -> None:
     """The given maps' time courses, betas and own maps, exactly, from the whole series."""
     everywhere = np.ones(len(series.voxels), bool)
-    regression = SpatialRegression(given, everywhere)
-    courses = drift.residuals(regression.coefficients(series.values, everywhere))
-    own = own_maps(courses, series.values)
+    regression, values = SpatialRegression(given, everywhere), series.values * _brightness(series)
+    courses = drift.residuals(regression.coefficients(values, everywhere))
+    own = own_maps(courses, values)
     ica_files.write_components(
         writer.about({"desc": "ica"}), series.voxels, own, courses, drift.kept
     )
     if estimators:
-        rows = {"component": component_names(len(given))}
+        rows: dict[str, Any] = {"component": component_names(len(given))}
         rows |= {name: row @ courses for name, row in estimators.items()}
         meaning = "Each component's response to each condition, in percent signal at its core."
         writer.table("variables", ResultTable(rows, meaning), desc="ica")

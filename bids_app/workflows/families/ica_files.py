@@ -33,7 +33,7 @@ def write_maps(writer: Writer, voxels: Voxels, bases: Array, betas: Mapping[str,
     meaning = f"Principal components of unit variance, times {1 / BASIS_STEP:g}."
     writer.image("pca", voxels, bases, meaning)
     for name, values in betas.items():
-        meaning = "Ordinary least-squares effect, in percent of each voxel's mean."
+        meaning = "Ordinary least-squares effect, in percent of the brain's mean signal."
         writer.image("statmap", voxels, values, meaning, contrast=name, stat="beta", desc="ols")
 
 

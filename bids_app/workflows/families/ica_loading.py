@@ -115,10 +115,9 @@ def load_block(family: str, request: Request, settings: Settings) -> Block:
         _union([files[run] for run in training]),
         settings.work_dir or settings.output_dir,
     )
-    given = settings.ica_maps and components.read_given_maps(settings.ica_maps, voxels)
-    overrides = settings.ica_labels and components.read_overrides(
-        settings.ica_labels, settings.ica_label_maps or settings.ica_maps, voxels
-    )
+    given = components.read_given_maps(settings.ica_maps, voxels) if settings.ica_maps else None
+    table, described = settings.ica_labels, settings.ica_label_maps or settings.ica_maps
+    overrides = components.read_overrides(table, described, voxels) if table else None
     try:
         runs = StoredRuns(files, courses, voxels).loaded(request.workers, folder)
     except OSError as error:

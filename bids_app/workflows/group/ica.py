@@ -46,7 +46,7 @@ def describe_components(outcome: Outcome) -> Findings:
     weights = outcome.problem.pipeline.learner.weights(outcome.final.parts["learner"])
     if weights is not None and (table := findings.tables.get("betas")):
         own = outcome.prepared.by_block(weights)[ICA].any(axis=1)
-        chosen = [outcome.prepared.blocks[ICA].columns.name(n) for n in np.flatnonzero(own)]
+        chosen = [outcome.prepared.blocks[ICA].columns.name(int(n)) for n in np.flatnonzero(own)]
         if not own.all():
             table.rows["selected"] = table.rows["variable"].isin(chosen)
     return findings

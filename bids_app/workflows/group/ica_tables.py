@@ -25,6 +25,7 @@ COMPONENT_COLUMNS = {
     "white": "The share in white matter.",
     "csf": "The share in fluid, or outside the brain.",
     "edge": "0 if the mask's edge has no more than its share of the map, 1 if it has all.",
+    "kurtosis": "The map's excess kurtosis: 0 for Gaussian noise, high for a focal map.",
     "high_frequency": "Its median frequency, from 0 at 0.01 Hz to 1 at the Nyquist frequency.",
     "motion": "Its largest absolute correlation with a motion parameter or its difference.",
     "task": "The share of its time course that the conditions explain, beyond chance.",
@@ -44,7 +45,7 @@ def _variables(block: Block) -> pd.DataFrame:
             " - ".join(columns.regions[n] for n in pair)
             for pair in zip(*columns.pairs, strict=True)
         ]
-        return pd.DataFrame(values[:, *columns.pairs], columns=names)
+        return pd.DataFrame(values[:, columns.pairs[0], columns.pairs[1]], columns=names)
     return pd.DataFrame(values, columns=[columns.name(n) for n in range(len(columns))])
 
 
