@@ -20,6 +20,7 @@ FAMILIES = {
     "connectivity": "bids_app.workflows.families.connectivity:ConnectivityFamily",
     "network": "bids_app.workflows.families.network:NetworkFamily",
     "behavior": "bids_app.workflows.families.behavior:BehaviorFamily",
+    "trials": "bids_app.workflows.families.trials:TrialsFamily",
     "timeseries": "bids_app.workflows.families.timeseries:TimeseriesFamily",
 }
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from bids_app.core.errors import DataError, InvalidBidsError, listing
 from bids_app.core.progress import log
-from bids_app.inputs.discovery import raw_root
 from bids_app.inputs.files import read_json
+from bids_app.inputs.roots import raw_root
 from bids_app.outputs.names import subject_files, subjects_in
 from bids_app.settings.model import Settings
 

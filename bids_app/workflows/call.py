@@ -13,12 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from bids_app.core import registry
 from bids_app.core.cluster import connect
-from bids_app.core.errors import ExpectedError
+from bids_app.core.errors import CannotWriteError, ExpectedError
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
+from bids_app.inputs.roots import require_outside
 from bids_app.outputs.call_log import CallLog
 from bids_app.outputs.checkpoints import CheckpointFolder
-from bids_app.outputs.dataset import check_output_dir
+from bids_app.outputs.dataset import is_foreign_dataset
 from bids_app.settings.model import Settings
 from bids_app.settings.running import memory_bytes
 from bids_app.workflows.bids_validation import validate_input
@@ -28,7 +29,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 def run_level(level: str, analyses: Sequence[Settings]) -> int:
     settings = analyses[0]
-    check_output_dir(settings.output_dir, settings.bids_dir)
+    _protect_inputs(settings)
     with (
         _messages(level, analyses),
         threadpool_limits(1),
@@ -39,6 +40,17 @@ def run_level(level: str, analyses: Sequence[Settings]) -> int:
         if not (settings.no_reports or settings.dry_run):
             registry.load("bids_app.workflows.reporting:write_reports")(level, analyses, workers)
     return code
+
+
+def _protect_inputs(settings: Settings) -> None:
+    given = filter(None, (settings.derivatives, settings.features_dir))
+    for root in (settings.bids_dir, *filter(is_foreign_dataset, given)):
+        for folder in filter(None, (settings.output_dir, settings.work_dir)):
+            require_outside(folder, root)
+    if is_foreign_dataset(settings.output_dir):
+        raise CannotWriteError(
+            f"{settings.output_dir} holds another dataset. Choose an empty folder."
+        )
 
 
 def _compute(level: str, analyses: Sequence[Settings], workers: Workers) -> int:

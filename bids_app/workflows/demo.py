@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_app.core.errors import CannotWriteError
-from bids_app.outputs.dataset import check_output_dir, describe_dataset
+from bids_app.outputs.dataset import is_foreign_dataset
 from bids_app.settings.model import Settings
 from bids_app.simulate.cohort import Simulation, write_cohort
 from bids_app.workflows.call import granted_workers, run_level
@@ -14,12 +14,10 @@ DEMO = Simulation(n_subjects=40, voxel_mm=5.0, n_volumes=160, effect=3.0)
 
 def run_demo(output_dir: Path, analyses: Sequence[Settings]) -> int:
     bids_dir = output_dir / "sourcedata" / "simulated"
-    if output_dir.is_dir() and any(output_dir.iterdir()) and not bids_dir.is_dir():
+    if is_foreign_dataset(output_dir) or (any(output_dir.glob("*")) and not bids_dir.is_dir()):
         raise CannotWriteError(f"{output_dir} is not empty. Give --demo a folder of its own.")
-    check_output_dir(output_dir, bids_dir)
     if not (bids_dir / "participants.tsv").exists():
         print(f"Simulating {DEMO.n_subjects} subjects in {bids_dir}. None of these data are real.")
-        describe_dataset(output_dir)
         write_cohort(bids_dir, DEMO, granted_workers(analyses[0]))
     analyses = [
         one.but(bids_dir=bids_dir, output_dir=output_dir, site=one.site or "site")

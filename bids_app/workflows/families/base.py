@@ -15,7 +15,7 @@ from bids_app.core.samples import Block
 from bids_app.features.design import MIN_DEGREES_OF_FREEDOM, Design
 from bids_app.inputs.bold import Bold, Sampling
 from bids_app.inputs.discovery import Run
-from bids_app.inputs.runs import EVENT_SETTINGS, RunData
+from bids_app.inputs.runs import RunData, event_settings
 from bids_app.outputs.names import Entities
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
@@ -81,8 +81,8 @@ class Family:
         return {}
 
     def recorded_settings(self, space: str) -> dict[str, Any]:
-        events = EVENT_SETTINGS if self.uses_events else ()
-        return {"space": space} | self.settings.values([*self.depends_on, *events])
+        events = event_settings(self.settings) if self.uses_events else {}
+        return {"space": space} | self.settings.values(self.depends_on) | events
 
     def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
         """Why these runs of one task cannot have this feature at all, if there is a reason."""

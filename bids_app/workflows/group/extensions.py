@@ -21,8 +21,10 @@ PROCEDURES: list[tuple[Callable[[Cohort], object], str]] = [
 #: ``(outcome) -> Findings``. Each whose rule holds is added to a validated study.
 EXTRAS: list[tuple[Callable[[Settings], object], str]] = [
     (lambda s: True, "audit:audit"),
-    (lambda s: not s.decode, "characteristics:describe_groups"),
+    (lambda s: not (s.decode or s.trial_target), "characteristics:describe_groups"),
     (lambda s: "ica" in s.features, "ica:describe_components"),
+    (lambda s: s.trial_target, "trials:describe_trials"),
+    (lambda s: s.model == "stepwise-lda", "discriminant:describe_discriminant"),
     (lambda s: s.optimistic, "optimistic:estimate_optimistically"),
     (lambda s: s.site_transfer, "site_transfer:transfer_between_sites"),
     (lambda s: s.correlate, "correlations:correlate_scores"),

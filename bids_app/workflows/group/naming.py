@@ -11,7 +11,7 @@ from bids_app.inputs.files import read_json
 from bids_app.outputs.names import analysis_folder, file_name
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings, flag
 
-_SPELT_OUT = ("task", "features", "model", "target", "classes", "decode")
+_SPELT_OUT = ("task", "features", "model", "target", "classes", "decode", "trial_target")
 MAX_NAME_LENGTH = 60
 
 
@@ -35,7 +35,7 @@ def name_analyses(analyses: Sequence[Settings]) -> list[str]:
 def _description(settings: Settings) -> str:
     """What is analysed, in words, and a digest of any other setting that is not the default."""
     words = [*settings.task, *settings.features, settings.model, settings.target or ""]
-    words += [*settings.classes, *sum(settings.decode, ())]
+    words += [*settings.classes, *sum(settings.decode, ()), settings.trial_target or ""]
     label = to_label(" ".join(words))
     chosen = {name: value for name, value in chosen_settings(settings).items() if name != "name"}
     if (
