@@ -9,15 +9,16 @@ import pandas as pd
 
 from bids_app.core.arrays import Array, codes
 from bids_app.core.errors import DataError, UsageError, choose, listing
-from bids_app.core.labels import to_label
+from bids_app.core.labels import canonical, to_label
 from bids_app.core.progress import log
 from bids_app.core.samples import COVARIATE, Table, Target
-from bids_app.inputs.phenotypes import canonical
 from bids_app.settings.options import split_assignment
 from bids_app.validation.plan import TEST_SET, deal
 from bids_app.workflows.families.base import run_label
 from bids_app.workflows.families.maps import condition_names, condition_of
 from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.matching import Matching, calipers, matched_sets
+from bids_app.workflows.group.trials import trial_rows
 
 USUAL_TARGETS = ("group", "diagnosis")
 MAX_CLASSES = 20
@@ -37,6 +38,7 @@ class Study:
     cohort: Cohort
     target: Target
     rows: pd.DataFrame
+    matching: Matching | None = None
 
     @property
     def labels(self) -> Array:
@@ -62,26 +64,49 @@ class Study:
 
 def define_study(cohort: Cohort) -> Study:
     settings = cohort.settings
-    if settings.cv_unit == "run" and not settings.decode:
-        raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
-    if settings.cv_unit == "site" and not settings.site:
-        raise UsageError("--cv-unit site needs --site, the column that names the sites.")
+    _check_design(cohort)
     cohort, design = _design_columns(cohort)
-    cohort, target, rows = _condition_rows(cohort) if settings.decode else _subject_rows(cohort)
+    if "trials" in settings.features:
+        cohort, target, rows = trial_rows(cohort)
+    else:
+        cohort, target, rows = (_condition_rows if settings.decode else _subject_rows)(cohort)
     for name, values in design.items():
         rows[name] = values[rows["participant_id"]].to_numpy()
-    rows["unit"] = rows["pair"] if settings.cv_unit == "pair" else rows["participant_id"]
+    rows["unit"] = rows["pair"] if "pair" in rows else rows["participant_id"]
     if settings.cv_unit == "run":
         rows["unit"] += " run " + rows["run"]
     rows["split"] = np.where(_test_rows(cohort, rows), "test", "cv")
-    study = Study(cohort, target, rows.sort_values("split", kind="stable", ignore_index=True))
+    matching = None
+    if settings.match:
+        cohort, rows, matching = _matched_rows(cohort, target, rows)
+    study = Study(
+        cohort, target, rows.sort_values("split", kind="stable", ignore_index=True), matching
+    )
     _require_enough(study)
     return study
 
 
+def _check_design(cohort: Cohort) -> None:
+    settings = cohort.settings
+    if settings.cv_unit == "run" and not (settings.decode or settings.trial_target):
+        raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
+    if settings.cv_unit == "site" and not settings.site:
+        raise UsageError("--cv-unit site needs --site, the column that names the sites.")
+    if settings.match and (settings.decode or settings.trial_target):
+        raise UsageError("--match pairs up subjects of two groups; --decode compares conditions.")
+    if settings.match and settings.pair:
+        raise UsageError("--match makes the pairs that --pair names. Give one of them.")
+    if settings.caliper and not settings.match:
+        raise UsageError("--caliper needs --match, the columns to match on.")
+    if settings.site_transfer and not (settings.site or settings.recipe):
+        raise UsageError("--site-transfer needs --site, the column that names the sites.")
+    for name in settings.correlate:
+        correlated_measure(cohort, name)
+
+
 def _design_columns(cohort: Cohort) -> tuple[Cohort, dict[str, pd.Series]]:
     settings, design = cohort.settings, {}
-    pair = (settings.pair or "pair") if settings.cv_unit == "pair" else None
+    pair = (settings.pair or "pair") if settings.cv_unit == "pair" and not settings.match else None
     for role, name in (("site", settings.site), ("pair", pair)):
         if name:
             design[role] = values = cohort.phenotypes.categories(name)
@@ -89,9 +114,23 @@ def _design_columns(cohort: Cohort) -> tuple[Cohort, dict[str, pd.Series]]:
     return cohort, design
 
 
+def correlated_measure(cohort: Cohort, name: str) -> pd.Series:
+    """A ``--correlate`` column as numbers by subject. Two categories count as 0 and 1."""
+    if cohort.phenotypes.is_numeric(name):
+        return cohort.phenotypes.numbers(name)
+    values = cohort.phenotypes.categories(name)
+    if len(levels := sorted(set(values) - {""}, key=_control_first)) > 2:
+        raise UsageError(
+            f"--correlate takes numbers, and '{name}' has {len(levels)} categories. If they are "
+            f"numbers, give --numeric {name}."
+        )
+    return values.map({level: number for number, level in enumerate(levels)}).astype(float)
+
+
 def has_target(cohort: Cohort) -> bool:
     usual = set(USUAL_TARGETS) & set(map(str.casefold, cohort.phenotypes.columns))
-    return bool(cohort.settings.target or cohort.settings.decode or usual)
+    settings = cohort.settings
+    return bool(settings.target or settings.decode or settings.trial_target or usual)
 
 
 def target_column(cohort: Cohort) -> str:
@@ -194,6 +233,27 @@ def _test_rows(cohort: Cohort, rows: pd.DataFrame) -> Array:
     if not drawn.any():
         raise UsageError(f"--test-fraction {settings.test_fraction:g} draws nobody. Raise it.")
     return drawn[places][units]
+
+
+def _matched_rows(
+    cohort: Cohort, target: Target, rows: pd.DataFrame
+) -> tuple[Cohort, pd.DataFrame, Matching]:
+    """Train on matched sets. The rest are the test set, or, if there is one already, left out."""
+    candidates = rows[rows["split"] == "cv"].set_index("participant_id")
+    sets = matched_sets(cohort, target, candidates["label"])
+    matching = Matching(calipers(cohort, candidates["label"]), int((sets == "").sum()))
+    if len(candidates) < len(rows):
+        cohort = cohort.without(sets.index[sets == ""], "no match")
+        rows = rows[rows["participant_id"].isin(cohort.subjects)]
+    pair = sets.reindex(rows["participant_id"], fill_value="").to_numpy()
+    # Labels are permuted within a pair, so the unmatched of each site share one name.
+    unmatched = "unmatched " + rows["site"] if "site" in rows else "unmatched"
+    rows = rows.assign(
+        pair=np.where(pair == "", unmatched, pair), split=np.where(pair == "", "test", "cv")
+    )
+    if cohort.settings.cv_unit == "pair":
+        rows["unit"] = np.where(pair == "", rows["unit"], pair)
+    return cohort, rows, matching
 
 
 def _require_enough(study: Study) -> None:

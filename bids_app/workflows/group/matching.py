@@ -1,0 +1,68 @@
+"""``--match``: from the columns that the user names to matched sets of subjects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import codes
+from bids_app.core.errors import DataError, UsageError, choose, listing
+from bids_app.core.samples import Target
+from bids_app.validation.matching import UNMATCHED, match_classes
+from bids_app.workflows.group.cohort import Cohort
+
+#: The default caliper, in standard deviations within the classes.
+CALIPER_DEVIATIONS = 0.25
+MIN_SETS = 3
+
+
+@dataclass(frozen=True)
+class Matching:
+    """How a training set was matched: each column's caliper, and how many found no match."""
+
+    calipers: dict[str, float | None]
+    n_left_over: int
+
+
+def calipers(cohort: Cohort, labels: pd.Series) -> dict[str, float | None]:
+    """How far matched subjects may differ in each column, in its own units; None for exactly."""
+    settings, phenotypes = cohort.settings, cohort.phenotypes
+    widths: dict[str, float | None] = dict.fromkeys(map(phenotypes.column, settings.match))
+    numeric = [name for name in widths if phenotypes.is_numeric(name)]
+    for name in numeric:
+        values = phenotypes.numbers(name)[labels.index]
+        within = values - values.groupby(labels).transform("mean")
+        freedom = max(values.count() - labels.nunique(), 1)
+        widths[name] = CALIPER_DEVIATIONS * float(np.sqrt((within**2).sum() / freedom))
+    for name, width in settings.caliper.items():
+        widths[choose(name, numeric, "numeric --match column")] = width
+    return widths
+
+
+def matched_sets(cohort: Cohort, target: Target, labels: pd.Series) -> pd.Series:
+    """Each subject's set as ``1``, ``2``, ..., or "" if left over. ``labels`` are class numbers
+    by participant ID, and a set has one subject of each class."""
+    if target.numeric:
+        raise UsageError(f"--match needs classes, and '{target.name}' is a number.")
+    widths = calipers(cohort, labels)
+    if target.name in widths:
+        raise UsageError(f"'{target.name}' is the target, so its classes cannot --match on it.")
+    strata, positions = np.zeros(len(labels), dtype=int), []
+    for name, width in widths.items():
+        values = cohort.phenotypes.values(name)[labels.index]
+        if width:
+            positions.append(values.to_numpy(float) / width)
+        else:
+            strata = codes(strata * len(labels) + codes(values.to_numpy(str)))
+            positions.append(np.where(values.isna() | (values == ""), np.nan, 0.0))
+    numbers = match_classes(labels.to_numpy(int), strata, np.column_stack(positions))
+    if numbers.max() + 1 < MIN_SETS:
+        raise DataError(
+            f"Matching on {in_words(widths)} gives {numbers.max() + 1} matched sets, and "
+            f"{MIN_SETS} are needed. Match on fewer columns, or give a wider --caliper COL=WIDTH."
+        )
+    return pd.Series(["" if n == UNMATCHED else str(n + 1) for n in numbers], labels.index, object)
+
+
+def in_words(widths: dict[str, float | None]) -> str:
+    return listing(f"{name} (within {w:.3g})" if w else name for name, w in widths.items())

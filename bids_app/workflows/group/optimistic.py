@@ -1,0 +1,79 @@
+"""The estimate of Elton et al., beside what their protocol scores on permuted labels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array, chunks
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.samples import Samples
+from bids_app.models.stepwise import StepwiseDiscriminant
+from bids_app.validation import permutation
+from bids_app.validation.loop import Problem
+from bids_app.validation.metrics import TESTED
+from bids_app.validation.selection_bias import select_then_validate
+from bids_app.workflows.group.prediction import Outcome
+
+PROTOCOL = (
+    "Features were prepared on all subjects, the test set included, and variables were selected on "
+    "all training subjects. Only the discriminant was refitted in each fold."
+)
+LABELLINGS_PER_TASK = 100
+
+
+def estimate_optimistically(outcome: Outcome) -> Findings:
+    problem, settings = outcome.problem, outcome.settings
+    learner = problem.pipeline.learner.members()[-1]
+    if not isinstance(learner, StepwiseDiscriminant) or settings.top_k:
+        return Findings(summary=["The optimistic estimate is for stepwise-lda without --top-k."])
+    prepared = _prepared_on_everybody(outcome)
+    count = settings.permutations
+    if count is None:
+        count = permutation.affordable_count(learner.cost(len(prepared), prepared.n_features))
+    batches = [range(count + 1)[part] for part in chunks(count + 1, LABELLINGS_PER_TASK)]
+    shared = (learner, replace(problem, samples=prepared))
+    parts = list(outcome.workers.map(_score, shared, batches))
+    null = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    metrics = {name: _beside_permuted(name, values) for name, values in null.items()}
+
+    about = {"biased": True, "protocol": PROTOCOL, "permutations": count}
+    findings, main = Findings({"optimistic": about | metrics}), metrics["balanced_accuracy"]
+    sentence = (
+        "Biased, for comparison only: selecting variables before cross-validation gives balanced "
+        f"accuracy {main['value']:.2f}"
+    )
+    if count:
+        sentence += (
+            f", and {main['permuted_mean']:.2f} on permuted labels (95% from "
+            "{:.2f} to {:.2f}; p = {:.2g})".format(*main["permuted_interval"], main["p"])
+        )
+        findings.tables["optimisticnull"] = ResultTable(
+            {"permutation": np.arange(count + 1), **null},
+            f"Biased scores for the observed labels (permutation 0) and permuted ones. {PROTOCOL}",
+        )
+    findings.summary.append(f"{sentence}.")
+    return findings
+
+
+def _prepared_on_everybody(outcome: Outcome) -> Samples:
+    if outcome.test is None:
+        return outcome.prepared
+    everybody = outcome.problem.pipeline.fit_steps(outcome.samples)[1]
+    return everybody.take(outcome.study.numbers_in("cv"))
+
+
+def _score(shared: tuple[StepwiseDiscriminant, Problem], numbers: range) -> dict[str, Array]:
+    learner, problem = shared
+    splits = [split for split in problem.splits if split.repeat == 0]
+    return select_then_validate(learner, problem.samples, splits, problem.labellings(numbers))
+
+
+def _beside_permuted(name: str, values: Array) -> dict:
+    if len(values) == 1:
+        return {"value": float(values[0])}
+    return {
+        "value": float(values[0]),
+        "permuted_mean": float(values[1:].mean()),
+        "permuted_interval": np.quantile(values[1:], [0.025, 0.975]).tolist(),
+        "p": permutation.p_value(name, values) if name in TESTED else None,
+    }
