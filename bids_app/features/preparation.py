@@ -8,7 +8,8 @@ import numpy as np
 from bids_app.core.arrays import Array, ratio
 from bids_app.core.columns import Named
 from bids_app.core.learning import Fitted, Step
-from bids_app.core.samples import COVARIATE, Block, Table
+from bids_app.core.samples import Block, Table
+from bids_app.models.covariates import covariate_levels, encode, standardisation
 
 #: A voxel or region is used if this share of the training rows that have its block have it.
 MIN_COVERAGE = 0.9
@@ -47,24 +48,17 @@ class Centre(Step):
 class RemoveCovariates(Step):
     """Regress covariates out of centred features, with coefficients from the training rows.
 
-    A missing value, or a category that training never saw, counts as the training average.
+    A missing value, or a category that fewer than two training units had, counts as the average.
     """
 
     name: ClassVar[str] = "covariates"
     rotation_invariant: ClassVar[bool] = True
 
     def fit(self, block: Block, table: Table) -> Fitted:
-        levels = {
-            name: None if values.dtype.kind == "f" else sorted(set(values.tolist()) - {""})
-            for name, values in table.items()
-            if name.startswith(COVARIATE)
-        }
+        levels = covariate_levels(table)
         design = encode(table, levels)
-        known = np.isfinite(design)
-        centre = ratio(design.sum(axis=0, where=known), known.sum(axis=0))
+        centre, scale = standardisation(design)
         centred = np.nan_to_num(design - centre)
-        norms = np.linalg.norm(centred, axis=0)
-        scale = np.where(norms > 1e-9 * np.abs(centre), ratio(np.ones(1), norms), 0.0)
         inverse = scale[:, None] * np.linalg.pinv(centred * scale, rcond=1e-8)
         slopes = inverse.astype(block.values.dtype) @ block.values
         return Fitted({"levels": levels}, {"centre": centre, "slopes": slopes})
@@ -73,18 +67,6 @@ class RemoveCovariates(Step):
         design = np.nan_to_num(encode(table, fitted.params["levels"]) - fitted.arrays["centre"])
         explained = design.astype(block.values.dtype) @ fitted.arrays["slopes"]
         return replace(block, values=np.subtract(block.values, explained, out=explained))
-
-
-def encode(table: Table, levels: dict[str, list[str] | None]) -> Array:
-    """Numbers as they are and categories as indicators, ``(rows, k)``, with NaN for unknown."""
-    columns = []
-    for name, categories in levels.items():
-        if categories is None:
-            columns.append(table[name][:, None])
-        else:
-            indicators = table[name][:, None] == np.array(categories, dtype=str)
-            columns.append(np.where(indicators.any(axis=1, keepdims=True), indicators, np.nan))
-    return np.hstack(columns)
 
 
 class _Scale(Step):

@@ -4,6 +4,9 @@ import numpy as np
 
 from bids_app.core.arrays import Array, one_hot, ratio, softmax
 
+#: The bounds of the factor, for scores of unit spread, are this and its inverse.
+LEAST_SLOPE = 1e-3
+
 
 def balanced_weights(indicators: Array) -> Array:
     """Row weights ``(..., rows)`` that make the classes of ``(..., rows, classes)`` equal."""
@@ -22,12 +25,17 @@ def fit_slope(scores: Array, labels: Array) -> float:
     targets = (counts * indicators + 1) / (counts + scores.shape[1])
     centred = scores - scores.mean(axis=1, keepdims=True)
     spread = float(np.sqrt(np.mean(centred**2))) or 1.0
-    low, high = np.log(1e-3 / spread), np.log(1e3 / spread)
-    for _ in range(30):  # The log loss is convex in the factor: bisect its derivative.
-        middle = (low + high) / 2
-        rising = weights @ ((softmax(np.exp(middle) * centred) - targets) * centred).sum(axis=1) > 0
-        low, high = (low, middle) if rising else (middle, high)
-    return float(np.exp(low))
+    centred, factor = centred / spread, LEAST_SLOPE
+    wanted = (targets * centred).sum(axis=1)
+    for _ in range(50):  # Newton's method on the log loss, whose curvature falls as it climbs.
+        probabilities = softmax(factor * centred)
+        expected = (probabilities * centred).sum(axis=1)
+        curvature = weights @ ((probabilities * centred**2).sum(axis=1) - expected**2)
+        step = weights @ (wanted - expected) / max(curvature, 1e-12)
+        before, factor = factor, min(max(factor + step, factor / 2, LEAST_SLOPE), 1 / LEAST_SLOPE)
+        if abs(factor - before) < 1e-7 * factor:
+            break
+    return float(factor / spread)
 
 
 def real_share(gram: Array, member: Array) -> float:

@@ -1,17 +1,22 @@
 """Ridge regression and classification, solved on the Gram matrix for many labellings at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from bids_app.core.arrays import Array, codes, one_hot, ratio
+from bids_app.core.arrays import Array, codes, inner_products, one_hot, ratio
+from bids_app.core.findings import Findings
 from bids_app.core.learning import Fitted, LinearLearner
 from bids_app.core.samples import Samples, Target
 from bids_app.models.calibration import balanced_weights, fit_slope
+from bids_app.models.covariates import removed_basis
 
 #: Candidate penalties, as multiples of the mean squared length of a training row.
 PENALTIES = 10.0 ** np.arange(-3.0, 3.5, 1.0)
+#: Fused families count alike, or one leads and the others count for this much.
+MINOR_WEIGHT = 0.03
 
 
 @dataclass(frozen=True)
@@ -19,53 +24,69 @@ class RidgeSolution:
     """For L labellings and K scores, a new row scores ``kernel_row @ dual + intercept``.
 
     ``dual`` and ``held_out`` are ``(L, rows, K)``, ``intercept`` is ``(L, 1, K)``, and
-    ``penalty`` is ``(L,)``.
+    ``penalty`` is ``(L,)``. The kernel is the families' sum, weighted by ``mix`` ``(L, families)``.
     """
 
     dual: Array
     intercept: Array
     held_out: Array
     penalty: Array
+    mix: Array
 
 
-def solve_ridge(gram: Array, targets: Array, units: Array) -> tuple[Array, Array, Array]:
+def solve_ridge(
+    gram: Array, targets: Array, units: Array, removed: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Ridge with a free intercept, each labelling's penalty set by leaving one unit out.
 
-    ``targets`` is ``(L, rows, K)``. Returns the dual coefficients and the held-out predictions,
-    both of that shape and both without the training mean, and the penalties ``(L,)``.
+    ``targets`` is ``(L, rows, K)``. ``removed`` is an orthonormal basis of what was regressed out
+    of the features (default: the constant); a left-out unit has no part in that regression either.
+    Returns the dual coefficients and the features' held-out predictions, both of the targets'
+    shape and without the training mean, and the penalties ``(L,)``.
     """
     n_labellings, n, n_scores = targets.shape
+    removed = np.full((n, 1), n**-0.5) if removed is None else removed
     scale = np.trace(gram) / n or 1.0
-    # The features are centred, so the constant is an eigenvector. Lifted to the top of the
-    # spectrum and dropped, it leaves the space in which the intercept has no say.
-    centred = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
-    values, vectors = np.linalg.eigh(centred + 2 * scale)
-    values, vectors = values[:-1].clip(0), vectors[:, :-1]
+    # Lifted to the top of the spectrum and dropped, the removed directions leave the space in
+    # which the intercept and the covariates have no say.
+    rest = gram - removed @ (removed.T @ gram)
+    values, vectors = np.linalg.eigh(rest - (rest @ removed - 2 * n * scale * removed) @ removed.T)
+    values, vectors = values[: n - removed.shape[1]].clip(0), vectors[:, : n - removed.shape[1]]
     flat = targets.transpose(1, 0, 2).reshape(n, -1)
-    projected, groups = vectors.T @ flat, _rows_by_unit(units)
+    projected, groups = vectors.T @ flat, rows_by_unit(units)
 
     best_error, best = np.full(n_labellings, np.inf), np.zeros(n_labellings)
-    dual, held_out = np.empty_like(flat), np.empty_like(flat)
+    dual, unexplained = np.empty_like(flat), np.empty_like(flat)
     for penalty in scale * PENALTIES[::-1]:
         scaled = vectors / (values + penalty)
-        coefficients, residuals = scaled @ projected, np.empty_like(flat)
-        for rows in groups:
-            inverse = np.linalg.pinv(scaled[rows] @ vectors[rows].mT, hermitian=True)
-            residuals[rows] = inverse @ coefficients[rows]
+        coefficients = scaled @ projected
+        residuals = _left_out(scaled, vectors, coefficients, groups)
         error = np.einsum("ij,ij->j", residuals, residuals).reshape(-1, n_scores).sum(axis=1)
         better = error < best_error * (1 - 1e-9)
         best_error[better], best[better] = error[better], penalty
         columns = np.repeat(better, n_scores)
         np.copyto(dual, coefficients, where=columns)
-        np.subtract(flat, residuals, out=held_out, where=columns)
-    for rows in groups:
-        others = flat.sum(axis=0) - flat[rows].sum(axis=1, keepdims=True)
-        held_out[rows] -= others / max(n - rows.shape[1], 1)
+        np.copyto(unexplained, residuals, where=columns)
+    held_out = _left_out(vectors, vectors, flat - removed @ (removed.T @ flat), groups)
+    held_out -= unexplained
     shape = (n, n_labellings, n_scores)
     return dual.reshape(shape).swapaxes(0, 1), held_out.reshape(shape).swapaxes(0, 1), best
 
 
-def _rows_by_unit(units: Array) -> list[Array]:
+def _left_out(left: Array, right: Array, coefficients: Array, groups: Sequence[Array]) -> Array:
+    """Each unit's residuals when it is left out, where ``coefficients = left @ right.T @ y``."""
+    if len(groups) == 1 and groups[0].shape[1] == 1:
+        diagonal = np.einsum("ij,ij->i", left, right)
+        diagonal[diagonal < 1e-12 * diagonal.max()] = 0
+        return coefficients * ratio(np.ones(1), diagonal)[:, None]
+    residuals = np.empty_like(coefficients)
+    for rows in groups:
+        inverse = np.linalg.pinv(left[rows] @ right[rows].mT, hermitian=True)
+        residuals[rows] = inverse @ coefficients[rows]
+    return residuals
+
+
+def rows_by_unit(units: Array) -> list[Array]:
     """Row numbers ``(units, size)`` for each size of unit. A lone unit is left out row by row."""
     numbers = codes(units)
     if not numbers.any():
@@ -74,28 +95,60 @@ def _rows_by_unit(units: Array) -> list[Array]:
     return [order[sizes[numbers[order]] == size].reshape(-1, size) for size in np.unique(sizes)]
 
 
+def _families(samples: Samples) -> list[str]:
+    return list(dict.fromkeys(block.family for block in samples.blocks.values()))
+
+
+def _kernels(left: Samples, right: Samples) -> Array:
+    """Inner products within each family, ``(families, len(left), len(right))``."""
+    if len(families := _families(left)) == 1:
+        return (left.gram if right is left else left.kernel(right))[None]
+    kernels = np.zeros((len(families), len(left), len(right)))
+    for one, other in zip(left.blocks.values(), right.blocks.values(), strict=True):
+        kernels[families.index(one.family)] += inner_products(one.values, other.values)
+    return kernels
+
+
+def _best_mix(train: Samples, targets: Array) -> tuple[Array, ...]:
+    """``solve_ridge`` for each labelling's best weighting of the families, and that weighting."""
+    kernels, units, removed = (
+        _kernels(train, train),
+        train.table["unit"],
+        removed_basis(train.table),
+    )
+    if len(kernels) == 1:
+        return *solve_ridge(kernels[0], targets, units, removed), np.ones((len(targets), 1))
+    mixes = np.vstack([np.ones(len(kernels)), np.eye(len(kernels)).clip(MINOR_WEIGHT)])
+    mixes /= mixes.sum(axis=1, keepdims=True)
+    solved = [solve_ridge(np.tensordot(mix, kernels, 1), targets, units, removed) for mix in mixes]
+    wanted = targets - removed @ (removed.T @ targets)
+    best = np.argmin([((wanted - one[1]) ** 2).sum(axis=(1, 2)) for one in solved], axis=0)
+    chosen = (np.array(part)[best, np.arange(len(best))] for part in zip(*solved, strict=True))
+    return *chosen, mixes[best]
+
+
 def _solve(train: Samples, labellings: Array, target: Target) -> RidgeSolution:
-    units = train.table["unit"]
     if target.numeric:
-        dual, held_out, penalty = solve_ridge(train.gram, labellings[..., None], units)
-        return RidgeSolution(dual, labellings.mean(axis=1)[:, None, None], held_out, penalty)
+        dual, held_out, penalty, mix = _best_mix(train, labellings[..., None])
+        return RidgeSolution(dual, labellings.mean(axis=1)[:, None, None], held_out, penalty, mix)
     indicators = one_hot(labellings, target.n_scores)
     coding = indicators / indicators.mean(axis=1, keepdims=True)
     if target.n_scores == 2:  # One score serves both classes.
         coding = coding[..., 1:] - coding[..., :1]
-    dual, held_out, penalty = solve_ridge(train.gram, coding, units)
+    dual, held_out, penalty, mix = _best_mix(train, coding)
     # The boundary lies midway between the classes' held-out scores (equal priors), and those have
     # unit spread, so that folds that chose different penalties can be pooled.
     centre = balanced_weights(indicators)[:, None] @ held_out
     gain = ratio(np.ones(1), np.sqrt(((held_out - centre) ** 2).mean(axis=(1, 2), keepdims=True)))
     if target.n_scores == 2:
         gain = gain * [-0.5, 0.5]
-    return RidgeSolution(dual * gain, -centre * gain, (held_out - centre) * gain, penalty)
+    return RidgeSolution(dual * gain, -centre * gain, (held_out - centre) * gain, penalty, mix)
 
 
 @dataclass(frozen=True)
 class Ridge(LinearLearner):
-    """Penalty, class boundary and probabilities all come from exact leave-one-unit-out scores."""
+    """Penalty, weights of fused families, class boundary and probabilities all come from exact
+    leave-one-unit-out scores."""
 
     predicts_numbers: ClassVar[bool] = True
     rotation_invariant: ClassVar[bool] = True
@@ -104,15 +157,27 @@ class Ridge(LinearLearner):
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
         solution = _solve(train, labels[None], self.target)
-        arrays = {
-            "weights": train.combine_rows(solution.dual[0]),
-            "intercept": solution.intercept[0, 0],
-        }
+        mix = dict(zip(_families(train), solution.mix[0].tolist(), strict=True))
+        weights = train.combine_rows(solution.dual[0])
+        for name, own in train.by_block(weights).items():
+            own *= mix[train.blocks[name].family]
+        arrays = {"weights": weights, "intercept": solution.intercept[0, 0]}
         if not self.target.numeric:
             arrays["slope"] = np.array(fit_slope(solution.held_out[0], labels))
-        return Fitted({"penalty": float(solution.penalty[0])}, arrays)
+        return Fitted({"penalty": float(solution.penalty[0]), "families": mix}, arrays)
 
     def score_labellings(self, train: Samples, labellings: Array, test: Samples) -> Array:
         solution = _solve(train, labellings, self.target)
-        scores = np.tensordot(solution.dual, test.kernel(train), axes=(1, 1))
-        return scores.mT + solution.intercept
+        scores = sum(
+            weight[:, None, None] * np.tensordot(solution.dual, kernel, axes=(1, 1)).mT
+            for weight, kernel in zip(solution.mix.T, _kernels(test, train), strict=True)
+        )
+        return scores + solution.intercept
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        if len(mix := fitted.params["families"]) == 1:
+            return Findings()
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in mix.items())
+        return Findings({"fusion": {"weights": mix}}, summary=[f"The final model weighs {shares}."])

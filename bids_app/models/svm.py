@@ -1,10 +1,12 @@
 """The linear support vector machine, on the Gram matrix."""
 
+import warnings
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, SVR
 
 from bids_app.core.arrays import Array
@@ -59,7 +61,10 @@ class LinearSvm(LinearLearner):
         self, kind: type, gram: Array, labels: Array, weights: Array | None = None
     ) -> tuple[Array, float]:
         machine = kind(kernel="precomputed", C=self.svm_c, max_iter=MAX_ITERATIONS, tol=1e-5)
-        with config_context(assume_finite=True, skip_parameter_validation=True):
+        with (
+            config_context(assume_finite=True, skip_parameter_validation=True),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
             machine.fit(gram, labels, sample_weight=weights)
         dual = np.zeros(len(labels))
         dual[machine.support_] = machine.dual_coef_[0]

@@ -2,11 +2,11 @@
 
 import io
 import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from bids_app.core.columns import Columns, Edges, Grid, Named, Voxels
 from bids_app.core.errors import DataError, MissingInputError
 from bids_app.core.learning import Fitted
 from bids_app.core.samples import Target
-from bids_app.outputs.atomic import write_bytes, write_json
+from bids_app.outputs.atomic import plain, write_bytes, write_json
 from bids_app.outputs.names import FORMAT_VERSION
 from bids_app.outputs.records import require_known_format
 
@@ -24,13 +24,22 @@ from bids_app.outputs.records import require_known_format
 @dataclass(frozen=True)
 class SavedModel:
     """``columns`` say what each block of input must hold; ``extraction`` has each family's
-    participant-level settings, where they are known."""
+    participant-level settings, where they are known. ``training`` sums up the training rows, and
+    ``resources`` has, by setting, the folder with a file that extraction reads."""
 
     settings: Mapping[str, Any]
     extraction: Mapping[str, Any]
     target: Target
     columns: Mapping[str, Columns]
     fitted: Fitted
+    training: Mapping[str, Any]
+    resources: Mapping[str, Path]
+
+
+def saved_form(fitted: Fitted) -> Fitted:
+    """What loading would give back of something fitted."""
+    parts = {name: saved_form(part) for name, part in fitted.parts.items()}
+    return Fitted(plain(fitted.params), fitted.arrays, parts)
 
 
 def save_model(folder: Path, model: SavedModel) -> None:
@@ -42,16 +51,22 @@ def save_model(folder: Path, model: SavedModel) -> None:
         "settings": model.settings,
         "extraction": model.extraction,
         "target": {"name": model.target.name, "classes": model.target.classes},
+        "training": model.training,
         "columns": _flatten(columns, arrays),
         "fitted": _flatten(model.fitted, arrays),
     }
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, **arrays)
     write_bytes(folder / "arrays.npz", content.getvalue())
+    for name, source in model.resources.items():
+        for path in source.glob("[!.]*"):
+            write_bytes(folder / name / path.name, path.read_bytes())
     write_json(folder / "model.json", description)
 
 
 def load_model(folder: Path) -> SavedModel:
+    """The model in a folder, or in an analysis's."""
+    folder = folder / "model" if (folder / "model" / "model.json").is_file() else folder
     path = folder / "model.json"
     if not path.is_file():
         raise MissingInputError(f"{folder} has no model.json. Give an analysis's model folder.")
@@ -66,8 +81,18 @@ def load_model(folder: Path) -> SavedModel:
             Target(description["target"]["name"], tuple(description["target"]["classes"])),
             {name: _unpack(part) for name, part in columns.parts.items()},
             fitted,
+            description["training"],
+            {part.name: part for part in folder.iterdir() if part.is_dir() and any(part.iterdir())},
         )
-    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        BadZipFile,
+    ) as error:
         raise DataError(f"The model in {folder} is damaged ({error}). Copy it again.") from error
 
 
@@ -88,9 +113,8 @@ def _restore(tree: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fitted:
 
 def _pack(columns: Columns) -> Fitted:
     if isinstance(columns, Voxels):
-        grid = columns.grid
-        about = {"kind": "voxels", "shape": grid.shape, "space": grid.space}
-        return Fitted(about, {"affine": grid.affine, "index": columns.index})
+        about, arrays = columns.grid.packed()
+        return Fitted({"kind": "voxels", **about}, {**arrays, "index": columns.index})
     if isinstance(columns, Edges):
         known = {} if columns.coordinates is None else {"coordinates": columns.coordinates}
         return Fitted({"kind": "edges", "regions": columns.regions}, known)
@@ -100,9 +124,7 @@ def _pack(columns: Columns) -> Fitted:
 def _unpack(packed: Fitted) -> Columns:
     about, arrays = packed.params, packed.arrays
     if about["kind"] == "voxels":
-        return Voxels(
-            Grid(tuple(about["shape"]), arrays["affine"], about["space"]), arrays["index"]
-        )
+        return Voxels(Grid.unpacked(about, arrays), arrays["index"])
     if about["kind"] == "edges":
         return Edges(tuple(about["regions"]), arrays.get("coordinates"))
     return Named(tuple(about["names"]))

@@ -11,6 +11,7 @@ from bids_app.core.columns import Named
 from bids_app.core.errors import UsageError
 from bids_app.core.learning import Learner, Step
 from bids_app.core.samples import Block, Target
+from bids_app.features.combat import Combat
 from bids_app.features.preparation import Balance, Centre, RemoveCovariates, Standardise
 from bids_app.settings.model import Settings, flag
 from bids_app.validation.nested import Calibrated, Tuned
@@ -19,19 +20,35 @@ from bids_app.validation.plan import Plan
 
 
 def build_plan(settings: Settings) -> Plan:
-    within_unit = settings.decode or settings.cv_unit == "pair"
-    has_site = settings.site or settings.cv_unit == "site"
+    exchange = "site" if settings.site or settings.cv_unit == "site" else None
+    if "trials" in settings.features:
+        exchange = "scan"
+    elif settings.decode:
+        exchange = "unit"
+    elif settings.cv_unit == "pair":
+        exchange = "pair"
     return Plan(
         holdout={"site": "site", "run": "run"}.get(settings.cv_unit, "unit"),
         folds=settings.folds if settings.cv == "kfold" else None,
         repeats=settings.repeats,
-        exchange="unit" if within_unit else "site" if has_site else None,
+        exchange=exchange,
         seed=settings.random_seed,
     )
 
 
 def model_class(settings: Settings) -> Any:
     return registry.load(registry.MODELS[settings.model])
+
+
+def check_settings(settings: Settings) -> None:
+    """Refuse what no data could make right, before any is read."""
+    if settings.harmonize != "none" and not settings.site:
+        raise UsageError("--harmonize needs --site, the column that names the sites.")
+    if model_class(settings).takes != "matrix":
+        if settings.covariates:
+            raise UsageError(f"--model {settings.model} cannot remove --covariates; use --audit.")
+        if settings.harmonize != "none":
+            raise UsageError(f"--model {settings.model} cannot --harmonize. Choose another model.")
 
 
 def build_learner(settings: Settings, target: Target, plan: Plan) -> Learner:
@@ -65,13 +82,14 @@ def build_pipeline(
 ) -> Pipeline:
     """Each block goes through its family's ``own_steps``, then those that every matrix needs."""
     takes = model_class(settings).takes
-    if takes != "matrix" and settings.covariates:
-        raise UsageError(f"--model {settings.model} cannot remove --covariates; use --audit.")
+    check_settings(settings)
     sizes = Counter(block.family for block in blocks.values())
     steps = {}
     for name, block in blocks.items():
         steps[name] = chain = list(own_steps[block.family])
         if takes == "matrix":
+            if settings.harmonize == "combat":
+                chain.append(Combat())
             chain.append(Centre())
             if settings.covariates:
                 chain.append(RemoveCovariates())

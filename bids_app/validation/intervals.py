@@ -40,6 +40,22 @@ def estimate(
     """
     units = codes(table["unit"])
     n_units = units.max() + 1
+    results = {}
+    for name, values in resample(target, labels, repeats, table, seed).items():
+        value, interval = values[:, 0].mean(), None
+        if np.isfinite(variance := inflation * resampled_variance(values, n_units)):
+            cases = _cases(name, labels, units, target) / inflation
+            interval = _interval(name, value, variance, cases)
+        results[name] = {"value": float(value), "ci": interval, "p": None}
+    return results
+
+
+def resample(
+    target: Target, labels: Array, repeats: Sequence[HeldOut], table: Table, seed: int
+) -> dict[str, Array]:
+    """Each metric ``(repeats, 1 + RESAMPLES)``: as observed, then with the units resampled."""
+    units = codes(table["unit"])
+    n_units = units.max() + 1
     rng = np.random.default_rng([seed, BOOTSTRAP])
     counts = rng.multinomial(n_units, np.full(n_units, 1 / n_units), RESAMPLES)
     weights = np.vstack([np.ones(n_units), counts])[:, units]
@@ -54,17 +70,15 @@ def estimate(
         )
         for one in repeats
     ]
-    results = {}
-    for name in measured[0]:
-        values = np.array([metrics[name] for metrics in measured])
-        value, resampled = values[:, 0].mean(), values[:, 1:][:, np.isfinite(values[0, 1:])]
-        interval = None
-        if np.isfinite(value) and resampled.size and n_units > 1:
-            variance = inflation * resampled.var(axis=1).mean() * n_units / (n_units - 1)
-            cases = _cases(name, labels, units, target) / inflation
-            interval = _interval(name, value, variance, cases)
-        results[name] = {"value": float(value), "ci": interval, "p": None}
-    return results
+    return {name: np.array([metrics[name] for metrics in measured]) for name in measured[0]}
+
+
+def resampled_variance(values: Array, n_units: int) -> float:
+    """A single repeat's variance, from what ``resample`` gave; NaN if there is none."""
+    resampled = values[:, 1:][:, np.isfinite(values[0, 1:])]
+    if not (np.isfinite(values[:, 0]).all() and resampled.size and n_units > 1):
+        return np.nan
+    return float(resampled.var(axis=1).mean() * n_units / (n_units - 1))
 
 
 def _cases(name: str, labels: Array, units: Array, target: Target) -> Array:

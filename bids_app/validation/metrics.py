@@ -20,6 +20,11 @@ TESTED = {
 }
 
 
+def ranking_metric(target: Target) -> str:
+    """The metric that depends on no threshold or scale, by which predictors are compared."""
+    return "r" if target.numeric else "auc"
+
+
 def measure(
     target: Target,
     labels: Array,
@@ -32,15 +37,15 @@ def measure(
 
     ``labels`` and ``weights`` are ``(L, rows)``, ``scores`` and ``probabilities`` ``(L, rows, k)``;
     any of them may have 1 for L. For a number, the scores are the prediction and its fold's
-    training mean, which is taken out before r and is the reference of R².
+    training mean, the reference of R²; where folds are pooled, also the standard score for r.
     """
     weights = np.ones((1, labels.shape[1])) if weights is None else weights
     if target.numeric:
-        metrics, ranking = _of_numbers(labels, scores, weights), "r"
+        metrics = _of_numbers(labels, scores, weights)
     else:
-        metrics, ranking = _of_classes(labels, scores, weights, probabilities), "auc"
+        metrics = _of_classes(labels, scores, weights, probabilities)
     if sites is not None:
-        values, shares = [], []
+        values, shares, ranking = [], [], ranking_metric(target)
         for site in np.unique(sites):
             rows = sites == site
             own = measure(target, labels[:, rows], scores[:, rows], weights[:, rows])[ranking]
@@ -55,9 +60,14 @@ def _mean(values: Array, weights: Array) -> Array:
     return ratio((values * weights).sum(axis=-1), weights.sum(axis=-1), np.nan)
 
 
+def number_scores(scores: Array) -> Array:
+    """What r correlates, ``(..., rows)``. It carries nothing of a fold's training mean."""
+    return scores[..., 2] if scores.shape[-1] == 3 else scores[..., 0] - scores[..., 1]
+
+
 def _of_numbers(labels: Array, scores: Array, weights: Array) -> dict[str, Array]:
     predicted, baseline = scores[..., 0], scores[..., 1]
-    x, y = (a - _mean(a, weights)[:, None] for a in (predicted - baseline, labels))
+    x, y = (a - _mean(a, weights)[:, None] for a in (number_scores(scores), labels))
     errors = labels - predicted
     spread = np.sqrt(_mean(x**2, weights) * _mean(y**2, weights))
     return {

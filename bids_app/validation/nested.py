@@ -8,10 +8,11 @@ import numpy as np
 
 from bids_app.core.arrays import Array, softmax
 from bids_app.core.findings import Findings
-from bids_app.core.learning import Fitted, Learner, Prediction
+from bids_app.core.learning import Fitted, Learner, Prediction, Step
 from bids_app.core.samples import Samples
-from bids_app.features.preparation import Centre
+from bids_app.features.preparation import Centre, RemoveCovariates
 from bids_app.models.calibration import fit_slope
+from bids_app.models.covariates import covariate_levels
 from bids_app.validation.loop import Problem, held_out_scores
 from bids_app.validation.metrics import measure
 from bids_app.validation.pipeline import Pipeline
@@ -22,7 +23,9 @@ def inner_scores(learner: Learner, plan: Plan, train: Samples, labellings: Array
     """Held-out scores of the training rows themselves, ``(labellings, rows, k)``."""
     if len(np.unique(train.table["unit"])) < 2:
         train = replace(train, table={**train.table, "unit": np.arange(len(train))})
-    steps = {name: [Centre()] if b.kind == "matrix" else [] for name, b in train.blocks.items()}
+    # Removed again, or a held-out row would still have had a part in the covariates' slopes.
+    again: list[Step] = [Centre(), *[RemoveCovariates()] * bool(covariate_levels(train.table))]
+    steps = {name: again if b.kind == "matrix" else [] for name, b in train.blocks.items()}
     problem = Problem(train, labellings[0], Pipeline(steps, learner), plan.inner())
     return held_out_scores(problem, labellings)
 

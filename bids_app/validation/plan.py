@@ -10,7 +10,7 @@ from bids_app.core.samples import Table
 
 INNER_FOLDS = 5
 # Separate random streams, so that asking for more of one thing changes no other.
-FOLDS, PERMUTATIONS, BOOTSTRAP, TEST_SET = range(4)
+FOLDS, PERMUTATIONS, BOOTSTRAP, TEST_SET, AUDIT, THINNING = range(6)
 
 
 @dataclass(frozen=True)

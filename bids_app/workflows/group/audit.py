@@ -1,8 +1,200 @@
-"""Not written yet."""
+"""The confound audit of a validated study, as findings and in plain words."""
 
-from bids_app.core.findings import Findings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Edges
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.samples import Samples, Table
+from bids_app.settings.model import Settings
+from bids_app.validation.assembly import build_plan
+from bids_app.validation.audit import (
+    Verdict,
+    as_held_out,
+    motion_in_edges,
+    predict_from_confounders,
+    with_brain,
+)
+from bids_app.validation.comparison import difference
+from bids_app.validation.confounding import association_p, partial_confounder_p
+from bids_app.validation.evaluation import Evaluation
+from bids_app.validation.intervals import SHARED_TRAINING, HeldOut, estimate
+from bids_app.validation.metrics import measure, number_scores, ranking_metric
+from bids_app.validation.pipeline import contrast_scores
+from bids_app.validation.plan import AUDIT, Split
+from bids_app.workflows.group.confounders import Confounder, find_confounders
 from bids_app.workflows.group.prediction import Outcome
+from bids_app.workflows.group.results import METRIC_NAMES, metric_in_words
+from bids_app.workflows.group.study import Study
+from bids_app.workflows.group.subgroups import describe_subgroups
+
+#: Models that use variances, which removing covariates leaves confounded or makes so.
+NONLINEAR_MODELS = ("naive-bayes", "gmrf")
+COLUMNS = {
+    "alone": "Cross-validated AUC, or r for a number, of this confounder alone.",
+    "p_target": "Permutation p of its relation to the target.",
+    "p_partial": "P of the partial confounder test: do the predictions depend on it, given the "
+    "target? n/a if it does not vary given the target, or if a subject has several samples.",
+    "flagged": "Whether it may explain the result.",
+}
 
 
 def audit(outcome: Outcome) -> Findings:
-    return Findings()
+    evaluations = {"cv": outcome.cv} | ({"test": outcome.test} if outcome.test else {})
+    return audit_study(outcome.study, outcome.samples, evaluations)
+
+
+def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evaluation]) -> Findings:
+    """Audit the first of the ``evaluations``, which are by split: cv, test or both."""
+    settings, (split, evaluation) = study.cohort.settings, next(iter(evaluations.items()))
+    confounders, rows = find_confounders(study, samples), study.numbers_in(split)
+    report: dict[str, Any] = {"confounds_only": {}, "flagged": [], "confounders": {}}
+    findings = Findings({"audit": report | {"metric": ranking_metric(study.target)}})
+    if confounders:
+        table = {name: values[rows] for name, values in samples.table.items()}
+        splits = evaluation.splits if split == "cv" else build_plan(settings).splits(table)
+        own = {name: Confounder(c.kind, c.values[rows]) for name, c in confounders.items()}
+        if len(splits) > 1:
+            findings = _weigh(study, study.labels[rows], table, own, splits, evaluation.repeats)
+        if len(evaluations) > 1:
+            findings.metrics["audit"]["test"] = _on_test_set(study, samples, confounders)
+    findings.add(describe_subgroups(study, confounders, evaluations))
+    findings.metrics["audit"] |= _motion_in_connectivity(samples, confounders)
+    if settings.covariates and settings.model in NONLINEAR_MODELS:
+        findings.warnings.append(
+            f"--covariates removes linear effects only, and {settings.model} can predict from what "
+            "that leaves. Confirm the result with --model ridge."
+        )
+    return findings
+
+
+def combine_audits(parts: Mapping[str, Findings]) -> Findings:
+    """One audit of several named analyses. ``confounds_only`` is the part's where it is best."""
+    audits = {name: part.metrics["audit"] for name, part in parts.items()}
+    flagged = list(dict.fromkeys(name for one in audits.values() for name in one["flagged"]))
+    best = max(
+        audits.values(), key=lambda a: a["confounds_only"].get(a["metric"], {}).get("value", -1)
+    )
+    return Findings(
+        {"audit": {"confounds_only": best["confounds_only"], "flagged": flagged, "parts": audits}},
+        warnings=[f"{name}: {text}" for name, part in parts.items() for text in part.warnings],
+    )
+
+
+def _weigh(
+    study: Study,
+    labels: Array,
+    table: Table,
+    confounders: Mapping[str, Confounder],
+    splits: Sequence[Split],
+    brain: Sequence[HeldOut],
+) -> Findings:
+    target, settings = study.target, study.cohort.settings
+    metric, seed = ranking_metric(target), settings.random_seed
+    values = {name: one.values for name, one in confounders.items()}
+    jointly, shrunk, *singly = predict_from_confounders(target, labels, values, splits)
+    only = as_held_out(target, jointly)
+    both = [with_brain(target, one, brain[n % len(brain)]) for n, one in enumerate(shrunk)]
+    scores = np.mean([one.scores for one in brain], axis=0)
+    scores = number_scores(scores)[:, None] if target.numeric else contrast_scores(scores)
+    # Exchanged within sites, a site could never be seen to go with the target.
+    exchange = build_plan(settings).exchange
+    blocks = np.zeros(len(labels)) if exchange in (None, "site") else table[str(exchange)]
+    repeated = settings.decode or settings.trial_target
+
+    verdicts = {}
+    for (name, own), alone in zip(values.items(), singly, strict=True):
+        rng = np.random.default_rng([seed, AUDIT, *name.encode()])
+        verdicts[name] = Verdict(
+            metric,
+            float(measure(target, labels[None], alone)[metric].mean()),
+            association_p(target, labels, own, blocks, rng),
+            np.nan if repeated else partial_confounder_p(target, labels, scores, own, rng),
+        )
+    about = {
+        name: {"kind": confounders[name].kind} | {key: getattr(one, key) for key in COLUMNS}
+        for name, one in verdicts.items()
+    }
+    report: dict[str, Any] = {
+        "confounds_only": estimate(target, labels, only, table, SHARED_TRAINING, seed),
+        "flagged": [name for name, one in verdicts.items() if one.flagged],
+        "metric": metric,
+        "with_brain": estimate(target, labels, both, table, SHARED_TRAINING, seed)[metric],
+        "brain_adds": difference(target, labels, both, only, table["unit"], SHARED_TRAINING, seed),
+        "confounders": about,
+    }
+    rows = [{"confounder": name, **one} for name, one in about.items()]
+    findings = Findings(
+        {"audit": report}, {"audit": ResultTable(rows, "Each possible confounder.", COLUMNS)}
+    )
+    findings.summary.append(
+        f"Confounders alone ({', '.join(verdicts)}): "
+        f"{METRIC_NAMES[metric]} {metric_in_words(report['confounds_only'][metric])}; the brain "
+        f"adds {metric_in_words(report['brain_adds'])}. "
+        f"Flagged: {', '.join(report['flagged']) or 'none'}."
+    )
+    for name in report["flagged"]:
+        remedy = _remedy(name, confounders[name].kind, settings)
+        findings.warnings.append(f"{_concern(name, verdicts[name], target.name)} {remedy}")
+    return findings
+
+
+def _concern(name: str, verdict: Verdict, target: str) -> str:
+    start = (
+        f"The result may be confounded by {name}: it is related to {target} (alone it gives "
+        f"{METRIC_NAMES[verdict.metric]} {verdict.alone:.2f}, p = {verdict.p_target:.2g})"
+    )
+    if np.isnan(verdict.p_partial):
+        return f"{start}, and these data cannot tell the two apart."
+    if verdict.drives_predictions:
+        return (
+            f"{start}, and the predictions follow it even among subjects of the same {target} "
+            f"(p = {verdict.p_partial:.2g})."
+        )
+    return (
+        f"{start}. Among subjects of the same {target} the predictions were not seen to follow it "
+        f"(p = {verdict.p_partial:.2g}), but that test is weak when the relation is strong."
+    )
+
+
+def _remedy(name: str, kind: str, settings: Settings) -> str:
+    if settings.apply:
+        return f"Validate again on subjects who are alike in {name}, with --include or --exclude."
+    if name.casefold() in map(str.casefold, settings.covariates):
+        return f"Removing it may leave a trace: confirm the result with --match {name}."
+    if kind == "site":
+        if name.casefold() == (settings.site or "").casefold():
+            return f"Report the figure within sites, or keep one site with --include {name}=VALUE."
+        return f"Give --site {name} and report the figure within sites."
+    if name in ("missing_data", "missing_conditions"):
+        return "Use --conditions that everybody has, or --exclude subjects with poor coverage."
+    limit = {"mean_fd": "--max-mean-fd", "minutes": "--min-minutes"}.get(name)
+    stricter = f", or leave subjects out with {limit}" if limit else ""
+    return f"See what remains with --covariates {name} or --match {name}{stricter}."
+
+
+def _on_test_set(
+    study: Study, samples: Samples, confounders: Mapping[str, Confounder]
+) -> dict[str, Any]:
+    """The confounders' model of the training rows, scored on the test set as the brain's is."""
+    target, split = study.target, Split(0, 0, study.numbers_in("cv"), study.numbers_in("test"))
+    values = {name: one.values for name, one in confounders.items()}
+    scores = predict_from_confounders(target, study.labels, values, [split])[0][:, split.test]
+    table = {name: column[split.test] for name, column in samples.table.items()}
+    held_out, seed = as_held_out(target, scores), study.cohort.settings.random_seed
+    return {"confounds_only": estimate(target, study.labels[split.test], held_out, table, 1, seed)}
+
+
+def _motion_in_connectivity(
+    samples: Samples, confounders: Mapping[str, Confounder]
+) -> dict[str, Any]:
+    motion = [
+        c.values for c in confounders.values() if c.kind == "motion" and c.values.dtype.kind == "f"
+    ]
+    for block in samples.blocks.values():
+        if motion and block.kind == "covariance" and isinstance(block.columns, Edges):
+            return {"motion_connectivity": motion_in_edges(block, motion[0])}
+    return {}

@@ -2,18 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from bids_app import __version__
+from bids_app.core import registry
 from bids_app.core.errors import counted
+from bids_app.core.labels import to_label
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
+from bids_app.core.versions import library_versions
 from bids_app.outputs.atomic import staged
 from bids_app.outputs.dataset import describe_dataset
 from bids_app.outputs.names import analysis_folder
 from bids_app.outputs.saved_model import save_model
 from bids_app.outputs.writer import Writer
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
+from bids_app.validation.assembly import check_settings
 from bids_app.workflows.group.cohort import Cohort, assemble_cohort
+from bids_app.workflows.group.contest import compare
 from bids_app.workflows.group.extensions import procedure_for
 from bids_app.workflows.group.naming import chosen_settings, name_analyses, require_free
 from bids_app.workflows.group.prediction import Result
@@ -23,10 +30,13 @@ _QUESTION = ("target", "classes", "decode", "include", "exclude", "participant_l
 
 
 def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
-    cohorts = _with_common_subjects([assemble_cohort(settings) for settings in analyses])
+    for settings in analyses:
+        check_settings(settings)
+    cohorts = _with_common_subjects([_cohort(settings) for settings in analyses])
     names = name_analyses([cohort.settings for cohort in cohorts])
     for name, cohort in zip(names, cohorts, strict=True):
         require_free(name, cohort.settings)
+    written, entries = {}, {}
     for name, cohort in zip(names, cohorts, strict=True):
         settings = cohort.settings
         about = (
@@ -37,8 +47,26 @@ def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
             continue
         log.info(f"{about}.")
         describe_dataset(settings.output_dir)
-        write_result(name, settings, procedure_for(cohort)(cohort, workers))
+        result = procedure_for(cohort)(cohort, workers)
+        write_result(name, settings, result)
+        if result.entry:
+            written[name] = (settings, replace(result.findings, tables={}, maps=[]))
+            entries[name] = result.entry
+    # Each analysis is written as soon as it is done, so its comparisons are added afterwards.
+    comparisons, sentences = compare(entries)
+    for name, added in comparisons.items():
+        settings, findings = written[name]
+        findings.add(added)
+        _writer(analysis_folder(settings.output_dir, name), name, settings).findings(findings)
+    if sentences:
+        print("\n  ".join(["Comparisons on identical folds", *sentences]))
     return 0
+
+
+def _cohort(settings: Settings) -> Cohort:
+    if settings.apply:
+        return registry.load(f"{__package__}.external:external_cohort")(settings)
+    return assemble_cohort(settings)
 
 
 def _with_common_subjects(cohorts: Sequence[Cohort]) -> list[Cohort]:
@@ -55,15 +83,21 @@ def _with_common_subjects(cohorts: Sequence[Cohort]) -> list[Cohort]:
     ]
 
 
+def _writer(folder: Path, name: str, settings: Settings) -> Writer:
+    return Writer(folder, {"desc": name}, {"Settings": chosen_settings(settings)})
+
+
 def write_result(name: str, settings: Settings, result: Result) -> None:
     """Write an analysis's folder, and print its summary."""
     folder, findings = analysis_folder(settings.output_dir, name), result.findings
-    findings.metrics = {"name": name, "version": __version__} | findings.metrics
+    about = {"name": name, "version": __version__, "libraries": library_versions()}
+    findings.metrics = about | findings.metrics
     with staged(folder) as temporary:
-        writer = Writer(temporary, {"desc": name}, {"Settings": chosen_settings(settings)})
+        writer = _writer(temporary, name, settings)
         writer.findings(findings)
         writer.document("settings", settings.values([*ANALYSIS_SETTINGS, "recipe"]))
         for subfolder, model in result.models.items():
-            save_model(temporary / subfolder, model)
+            named = {**model.settings, "name": to_label(name + subfolder.removeprefix("model"))}
+            save_model(temporary / subfolder, replace(model, settings=named))
     warnings = [f"Warning: {sentence}" for sentence in findings.warnings]
     print("\n  ".join([name, *findings.summary, *warnings, f"Results: {folder}"]))

@@ -5,22 +5,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns
 from bids_app.core.errors import DataError, listing
 from bids_app.core.findings import Findings
 from bids_app.core.learning import Fitted
 from bids_app.core.parallel import Workers
-from bids_app.core.samples import Block, Samples
-from bids_app.outputs.saved_model import SavedModel
+from bids_app.core.samples import COVARIATE, Block, Samples
+from bids_app.models.covariates import covariate_levels, shared_categories
+from bids_app.outputs.saved_model import SavedModel, saved_form
 from bids_app.settings.model import MODEL_SETTINGS, Settings
 from bids_app.validation.assembly import build_learner, build_pipeline, build_plan, model_class
 from bids_app.validation.evaluation import Evaluation, cross_validate, evaluate_test_set
 from bids_app.validation.loop import Problem
+from bids_app.validation.novelty import traits, typical
+from bids_app.validation.plan import Split
 from bids_app.workflows.families.base import Request
+from bids_app.workflows.families.maps import condition_names
 from bids_app.workflows.group import results
 from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.contest import Entry
 from bids_app.workflows.group.extensions import extras_for
+from bids_app.workflows.group.prevalence import priors
 from bids_app.workflows.group.study import Study, define_study
+from bids_app.workflows.resources import kept_resources
 
 
 @dataclass(frozen=True)
@@ -44,16 +52,28 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Result:
-    """What an analysis leaves in its folder. ``models`` are by folder name: ``model``, if one."""
+    """What an analysis leaves in its folder. ``models`` are by folder name: ``model``, if one.
+    With an ``entry``, it is compared with the call's other analyses."""
 
     findings: Findings
     models: Mapping[str, SavedModel]
+    entry: Entry | None = None
 
 
 def predict(cohort: Cohort, workers: Workers) -> Result:
     study = define_study(cohort)
+    check_study(study)
     outcome = validate(study, load_samples(study, workers), workers)
-    return Result(explain(outcome), {"model": saved_model(outcome)})
+    evaluations = {"cv": outcome.cv, "test": outcome.test}
+    entry = Entry.of(study, {split: one for split, one in evaluations.items() if one})
+    return Result(explain(outcome), {"model": saved_model(outcome)}, entry)
+
+
+def check_study(study: Study) -> None:
+    """Refuse what would otherwise fail only after the work is done."""
+    priors(study.cohort.settings, study.target)
+    for name in study.cohort.settings.audit:
+        study.column(name)
 
 
 def load_samples(
@@ -85,7 +105,7 @@ def validate(study: Study, samples: Samples, workers: Workers) -> Outcome:
     test = None
     if len(rows := study.numbers_in("test")):
         held_back = replace(problem, samples=samples.take(rows), labels=study.labels[rows])
-        prediction = problem.pipeline.predict(final, held_back.samples)
+        prediction = problem.pipeline.predict(saved_form(final), held_back.samples)
         test = evaluate_test_set(held_back, prediction, problem.labels, permutations)
     return Outcome(study, samples, problem, cv, test, final, prepared, workers)
 
@@ -94,6 +114,7 @@ def explain(outcome: Outcome) -> Findings:
     problem = outcome.problem
     findings = results.describe_study(outcome.study, outcome.samples)
     findings.add(results.describe_validation(outcome.study, outcome.cv, outcome.test))
+    findings.add(describe_harmonisation(outcome))
     findings.maps += results.model_maps(problem.pipeline, outcome.final, outcome.prepared)
     folds = [model.parts["learner"] for model in outcome.cv.models]
     learned = outcome.final.parts["learner"]
@@ -103,14 +124,54 @@ def explain(outcome: Outcome) -> Findings:
     return findings
 
 
+def describe_harmonisation(outcome: Outcome) -> Findings:
+    if outcome.settings.harmonize == "none":
+        return Findings()
+    sites, units = outcome.samples.table["site"], outcome.samples.table["unit"]
+    final = Split(0, 0, outcome.study.numbers_in("cv"), outcome.study.numbers_in("test"))
+    unseen = {
+        site
+        for split in (*outcome.cv.splits, final)
+        for site in set(sites[split.test].tolist()).difference(
+            shared_categories(sites[split.train], units[split.train])
+        )
+    }
+    return results.describe_sites(sorted(unseen))
+
+
 def saved_model(outcome: Outcome) -> SavedModel:
+    study, train = outcome.study, outcome.problem.samples
+    cohort, extraction = study.cohort, study.cohort.extraction()
+    files = [file for own in cohort.files.values() for file in own]
+    conditions = condition_names([file for file in files if "contrast" in file.entities])
+    settings = cohort.settings.but(conditions=() if cohort.settings.decode else tuple(conditions))
+    harmonised = settings.harmonize != "none"
+    training = {
+        "n_subjects": len(set(train.table["participant_id"])),
+        "mean": outcome.problem.labels.mean() if study.target.numeric else None,
+        "covariates": {
+            name.removeprefix(COVARIATE): levels
+            for name, levels in covariate_levels(train.table).items()
+        },
+        "sites": shared_categories(train.table["site"], train.table["unit"]) if harmonised else [],
+        "typical": typical(traits(train, outcome.prepared, motion(study)[: len(train)])),
+    }
     return SavedModel(
-        outcome.settings.values(MODEL_SETTINGS),
-        outcome.study.cohort.extraction(),
-        outcome.study.target,
+        settings.values(MODEL_SETTINGS),
+        extraction,
+        study.target,
         {name: block.columns for name, block in outcome.samples.blocks.items()},
         outcome.final,
+        training,
+        kept_resources(cohort.store.root, extraction),
     )
+
+
+def motion(study: Study) -> Array:
+    """Each row's mean framewise displacement, as the participant level measured it, or NaN."""
+    runs = study.cohort.runs()
+    known = {who: [r["mean_fd"] for r in own.values() if r["mean_fd"]] for who, own in runs.items()}
+    return np.array([np.mean(known.get(who) or np.nan) for who in study.rows["participant_id"]])
 
 
 def _require_every_class_in_training(problem: Problem) -> None:

@@ -1,20 +1,21 @@
 """A validated study as findings: metrics, tables, maps and the sentences of the summary."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bids_app.core.arrays import Array
-from bids_app.core.errors import counted
+from bids_app.core.errors import counted, listing
 from bids_app.core.findings import Findings, ResultMap, ResultTable
 from bids_app.core.learning import Fitted, Prediction
 from bids_app.core.samples import COVARIATE, Samples, Target
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.pipeline import Pipeline, contrast_scores
 from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.prevalence import at_prevalence, describe_prevalence
 from bids_app.workflows.group.study import Study
 
 #: A test set with a smaller class is reported, but not as the headline.
@@ -35,8 +36,10 @@ PREDICTION_COLUMNS = {
     "observed": "The true class or value.",
     "predicted": "The predicted class or value.",
     "score": "Of two classes: positive for the second. Of more: the predicted class's score. "
-    "Of a number: the prediction minus its fold's training mean.",
-    "probability": "The probability of the positive class, at equal priors.",
+    "Of a number: the prediction minus the training mean; in cross-validation, scaled so that "
+    "each fold's training subjects have the target's spread. r is computed from it.",
+    "probability": "The probability of the positive class, at equal priors unless --prevalence "
+    "was given.",
 }
 
 
@@ -111,6 +114,18 @@ def _gaps(samples: Samples) -> list[str]:
     return sentences
 
 
+def describe_sites(unseen: Sequence[str]) -> Findings:
+    """What ComBat did, given the sites that were predicted without having been trained on."""
+    findings = Findings({"harmonize": {"method": "combat", "unseen_sites": unseen}})
+    findings.summary.append("Removed the effects of site with ComBat, fitted on training subjects.")
+    if unseen:
+        findings.warnings.append(
+            f"ComBat has no estimate for a site that it was not trained on ({listing(unseen)}). "
+            "Those subjects were left as they are, and the training sites moved to their average."
+        )
+    return findings
+
+
 def describe_validation(study: Study, cv: Evaluation | None, test: Evaluation | None) -> Findings:
     findings, target = Findings(), study.target
     evaluations = {name: one for name, one in (("cv", cv), ("test", test)) if one}
@@ -148,28 +163,34 @@ def describe_validation(study: Study, cv: Evaluation | None, test: Evaluation | 
         )
     if target.classes:
         findings.tables["confusion"] = _confusion(predictions, target)
+    headline = findings.metrics[findings.metrics["headline"]]
+    findings.add(describe_prevalence(study.cohort.settings, target, headline))
     return findings
 
 
 def in_words(metrics: Mapping[str, Mapping[str, Any]]) -> str:
     """The main metrics with their intervals and p values."""
-    parts = []
-    for name, words in METRIC_NAMES.items():
-        if name in metrics and np.isfinite((metric := metrics[name])["value"]):
-            details = ["95% CI {:.2f} to {:.2f}".format(*metric["ci"])] if metric["ci"] else []
-            details += [f"p = {metric['p']:.2g}"] if metric["p"] else []
-            brackets = f" ({', '.join(details)})" if details else ""
-            parts.append(f"{words} {metric['value']:.2f}{brackets}")
+    parts = [
+        f"{words} {metric_in_words(metrics[name])}"
+        for name, words in METRIC_NAMES.items()
+        if name in metrics and np.isfinite(metrics[name]["value"])
+    ]
     return "; ".join(parts) or "a class is absent, so there is no score"
+
+
+def metric_in_words(metric: Mapping[str, Any]) -> str:
+    details = ["95% CI {:.2f} to {:.2f}".format(*metric["ci"])] if metric["ci"] else []
+    details += [f"p = {metric['p']:.2g}"] if metric["p"] else []
+    return f"{metric['value']:.2f}" + (f" ({', '.join(details)})" if details else "")
 
 
 def _shown(target: Target, labels: Array) -> Array:
     return labels if target.numeric else np.array(target.classes)[labels]
 
 
-def prediction_columns(target: Target, prediction: Prediction, baseline: Array) -> dict[str, Array]:
+def prediction_columns(study: Study, prediction: Prediction, baseline: Array) -> dict[str, Array]:
     """The columns ``predicted``, ``score`` and the probabilities. ``baseline`` is for numbers."""
-    scores, probabilities = prediction.scores, prediction.probabilities
+    target, scores, probabilities = study.target, prediction.scores, prediction.probabilities
     if target.numeric:
         return {"predicted": scores[:, 0], "score": scores[:, 0] - baseline, **prediction.columns}
     columns = {
@@ -177,6 +198,7 @@ def prediction_columns(target: Target, prediction: Prediction, baseline: Array) 
         "score": contrast_scores(scores).max(axis=1),
     }
     if probabilities is not None:
+        probabilities = at_prevalence(probabilities, study.cohort.settings, target)
         names = [f"probability_{name}" for name in target.classes]
         names = ["probability"] if len(names) == 2 else names
         columns |= dict(zip(names, probabilities.T[-len(names) :], strict=True))
@@ -192,7 +214,7 @@ def _predictions(study: Study, name: str, evaluation: Evaluation) -> pd.DataFram
             "fold": np.full(len(split.test), split.fold + 1),
             "observed": _shown(study.target, rows["label"].to_numpy()[split.test]),
             **prediction_columns(
-                study.target, prediction, evaluation.repeats[split.repeat].scores[split.test, -1]
+                study, prediction, evaluation.repeats[split.repeat].scores[split.test, 1]
             ),
         }
         for split, prediction in zip(evaluation.splits, evaluation.predictions, strict=True)

@@ -1,0 +1,193 @@
+"""The cells of the calibration study, and one simulated dataset's trial in a cell."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Edges, Grid, Voxels
+from bids_app.core.samples import Block, Samples, Target
+from bids_app.settings.model import Settings
+from bids_app.validation import permutation
+from bids_app.validation.assembly import build_learner, build_pipeline, build_plan, model_class
+from bids_app.validation.evaluation import cross_validate, evaluate_test_set
+from bids_app.validation.loop import Problem, Task, pooled_scores, run_folds, with_baseline
+from bids_app.validation.metrics import measure
+from bids_app.validation.nested import Calibrated
+
+FEATURES, REGIONS, VOLUMES, SITES, POPULATION = 40, 6, 40, 4, 2000
+#: With 19 permutations, p <= 0.05 exactly if none does as well as the observed labels.
+PERMUTATIONS = 19
+
+SCHEMES: dict[str, dict] = {
+    "5-fold": {},
+    "5-fold x 10": {"repeats": 10},
+    "leave-one-out": {"cv": "leave-one-out"},
+    "leave-pair-out": {"cv": "leave-one-out", "cv_unit": "pair"},
+    "leave-site-out": {"cv_unit": "site", "site": "site"},
+    "ComBat": {"site": "site", "harmonize": "combat"},
+    "covariate": {"covariates": ["age"]},
+    "top 5": {"top_k": [5]},
+    "decode": {"decode": [["a", "b"]]},
+    "leave-run-out": {"decode": [["a", "b"]], "cv": "leave-one-out", "cv_unit": "run"},
+    "test set": {},
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """``n`` samples, whose classes are in the ratio ``balance``, or whose target is a number."""
+
+    model: str
+    scheme: str
+    n: int
+    balance: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}, {self.scheme}, {self.n}, {self.balance}"
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{"model": self.model, "repeats": 1, **SCHEMES[self.scheme]})
+
+
+CELLS = [
+    *(
+        Cell(model, "5-fold", n, balance)
+        for model in (
+            *("ridge", "svm", "naive-bayes", "gp"),
+            *("stepwise-lda", "elastic-net", "gmrf", "graph-likelihood"),
+        )
+        for n, balance in ((20, "1:1"), (40, "3:1"), (200, "3:1"))
+    ),
+    *(Cell(model, "5-fold", 40, "number") for model in ("svm", "gp", "elastic-net")),
+    *(
+        Cell("ridge", *rest)
+        for rest in (
+            ("5-fold", 200, "1:1"),
+            ("5-fold", 60, "1:1:1"),
+            ("5-fold", 20, "number"),
+            ("5-fold", 200, "number"),
+            ("5-fold x 10", 20, "1:1"),
+            ("leave-one-out", 20, "1:1"),
+            ("leave-one-out", 40, "3:1"),
+            ("leave-one-out", 20, "number"),
+            ("leave-pair-out", 20, "1:1"),
+            ("leave-site-out", 40, "3:1"),
+            ("leave-site-out", 200, "1:1"),
+            ("ComBat", 40, "3:1"),
+            ("covariate", 40, "1:1"),
+            ("top 5", 40, "3:1"),
+            ("decode", 40, "1:1"),
+            ("decode", 200, "1:1"),
+            ("leave-run-out", 24, "1:1"),
+            ("test set", 20, "1:1"),
+            ("test set", 200, "3:1"),
+        )
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The estimated and true AUC or r, whether its permutation test rejected, and whether the
+    intervals of that metric and of balanced accuracy or mean absolute error held the truth."""
+
+    estimate: float
+    truth: float
+    rejected: bool
+    covered: tuple[bool, ...]
+
+
+def simulate(
+    cell: Cell, settings: Settings, n: int, effect: bool, rng: np.random.Generator
+) -> tuple[Samples, Array]:
+    """Independent normal features, shifted by the label; pairs and sites share an offset."""
+    rows, paired = np.arange(n), bool(settings.decode) or settings.cv_unit == "pair"
+    if cell.balance == "number":
+        labels = rng.normal(size=n)
+    else:
+        parts = [int(part) for part in cell.balance.split(":")]
+        labels = np.repeat(np.arange(len(parts)), parts)[rows % sum(parts)]
+        labels = labels if paired else rng.permutation(labels)
+    table = {"unit": rows // 2 if paired else rows}
+    if settings.cv_unit in ("pair", "run"):
+        table[settings.cv_unit] = table["unit"]
+    if model_class(settings).takes != "matrix":
+        series = rng.normal(size=(n, VOLUMES, REGIONS))
+        series[..., 1] += 0.25 * effect * labels[:, None] * series[..., 0]
+        series = (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True)
+        values, edges = series.mT @ series / VOLUMES, Edges(tuple(map(str, range(REGIONS))))
+        volumes = {"volumes": np.full(n, float(VOLUMES))}
+        block = Block("connectivity", values.astype(np.float32), edges, "covariance", volumes)
+        return Samples({block.family: block}, table), labels
+    values = rng.normal(size=(n, FEATURES))
+    values[:, :5] += effect * (0.4 if cell.balance == "number" else 0.8) * labels[:, None]
+    if paired:
+        values += 0.5 * rng.normal(size=(n // 2, FEATURES))[table["unit"]]
+    if settings.site:
+        table["site"] = (rows % SITES).astype(str)
+        values += 0.3 * np.random.default_rng(0).normal(size=(SITES, FEATURES))[rows % SITES]
+    if settings.covariates:
+        table["covariate:age"] = rng.normal(size=n)
+        values += 0.5 * table["covariate:age"][:, None]
+    voxels = Voxels(Grid((FEATURES, 1, 1), np.eye(4)), np.arange(FEATURES))
+    return Samples({"glm": Block("glm", values.astype(np.float32), voxels)}, table), labels
+
+
+def _pose(cell: Cell, settings: Settings, samples: Samples, labels: Array) -> Problem:
+    classes = () if cell.balance == "number" else tuple("abc"[: cell.balance.count(":") + 1])
+    plan = build_plan(settings)
+    learner = build_learner(settings, Target("y", classes), plan)
+    if isinstance(learner, Calibrated):  # It adds probabilities, and changes no score.
+        learner = learner.inner
+    pipeline = build_pipeline(settings, learner, samples.blocks, dict.fromkeys(samples.blocks, ()))
+    return Problem(samples, labels, pipeline, plan)
+
+
+def _rejects(problem: Problem, metric: str, observed: float) -> bool:
+    """Whether all permutations do worse. Models without a closed form stop at the first one."""
+    ends = (1, 20) if permutation.is_closed_form(problem) else (1, 2, 3, 5, 9, 14, 20)
+    tasks = [Task(split, False, slice(None), keep=True) for split in problem.splits]
+    folds: list = []
+    for numbers in map(range, ends, ends[1:]):
+        labellings = problem.labellings(numbers)
+        folds = list(run_folds(problem, tasks, labellings, prepared=folds))
+        repeats = pooled_scores(folds, len(problem.labels))
+        null = np.mean([measure(problem.target, labellings, s)[metric] for s in repeats], axis=0)
+        if permutation.exceeds(metric, np.r_[observed, null]).any():
+            return False
+    return True
+
+
+def run_trial(cell: Cell, number: int, effect: bool) -> Trial:
+    """The truth is the score, in a large new sample, of the model trained on all the samples."""
+    rng = np.random.default_rng([zlib.crc32(cell.name.encode()), number, effect])
+    settings = cell.settings.but(random_seed=number)
+    problem = _pose(cell, settings, *simulate(cell, settings, cell.n, effect, rng))
+    target, pipeline, labels = problem.target, problem.pipeline, problem.labels
+    names = ("r", "mae") if target.numeric else ("auc", "balanced_accuracy")
+    needs_model = effect or target.numeric or cell.scheme == "test set"
+    final = pipeline.fit(problem.samples, labels)[0] if needs_model else None
+
+    if cell.scheme == "test set":
+        samples, own = simulate(cell, settings, cell.n, effect, rng)
+        tested = replace(problem, samples=samples, labels=own)
+        prediction = pipeline.predict(final, samples)
+        metrics = evaluate_test_set(tested, prediction, labels, PERMUTATIONS * (not effect)).metrics
+        rejected = not effect and metrics[names[0]]["p"] <= 0.05
+    else:
+        metrics = cross_validate(problem, 0).metrics
+        rejected = not effect and _rejects(problem, names[0], metrics[names[0]]["value"])
+
+    truth = dict.fromkeys(names, 0.5) | {"balanced_accuracy": 1 / target.n_scores}
+    if effect or target.numeric:
+        samples, own = simulate(cell, settings, POPULATION, effect, rng)
+        scores = pipeline.predict(final, samples).scores
+        scores = with_baseline(scores, labels) if target.numeric else scores
+        truth = {name: v[0] for name, v in measure(target, own[None], scores[None]).items()}
+        truth |= {} if effect else {"r": 0.0}
+    covered = tuple(metrics[n]["ci"][0] <= truth[n] <= metrics[n]["ci"][1] for n in names)
+    return Trial(metrics[names[0]]["value"], float(truth[names[0]]), bool(rejected), covered)

@@ -1,0 +1,107 @@
+"""ComBat (Johnson, Li and Rabinovic, 2007), fitted on training rows and without labels."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, ratio
+from bids_app.core.learning import Fitted, Step
+from bids_app.core.samples import Block, Table
+from bids_app.models.covariates import covariate_levels, encode, shared_categories, standardisation
+
+MAX_ITERATIONS = 100
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Combat(Step):
+    """Give every site the pooled mean and variance, keeping the effects of the covariates.
+
+    A site that fewer than two training units had is left as it is: the others are moved to their
+    pooled distribution, which is also the best guess for a new site. Missing values stay missing.
+    """
+
+    name: ClassVar[str] = "combat"
+
+    def fit(self, block: Block, table: Table) -> Fitted:
+        sites, levels = shared_categories(table["site"], table["unit"]), covariate_levels(table)
+        if len(sites) < 2:
+            return Fitted({"sites": sites, "levels": levels})
+        rows = np.flatnonzero(np.isin(table["site"], sites))
+        members = (table["site"][rows] == np.array(sites)[:, None]).astype(block.values.dtype)
+        covariates = encode(table, levels)[rows]
+        centre, scale = standardisation(covariates)
+        covariates = np.nan_to_num(covariates - centre)
+
+        values = block.values[rows]
+        known = np.isfinite(values)
+        counts = members @ known.astype(values.dtype)
+        values[~known] = 0
+        means = ratio(members @ values, counts)
+        values -= members.T @ means.astype(values.dtype)
+        values *= known
+        # Slopes within sites, so that a covariate that differs between sites takes none of theirs.
+        site_covariates = members @ covariates / members.sum(axis=1, keepdims=True)
+        within = covariates - members.T @ site_covariates
+        slopes = (scale[:, None] * _inverse(within * scale)).astype(values.dtype) @ values
+        if len(slopes):
+            values -= within.astype(values.dtype) @ slopes
+            values *= known
+            means -= site_covariates @ slopes
+
+        squares, total = members @ np.square(values, out=values), counts.sum(axis=0)
+        mean = ratio((counts * means).sum(axis=0), total)
+        spread = np.sqrt(ratio(squares.sum(axis=0), total))
+        shifts, stretches = np.zeros_like(means), np.ones_like(means)
+        for site, count in enumerate(counts):
+            usable = (count > 1) & (squares[site] > 0) & (spread > 1e-6 * np.abs(mean))
+            shift, variance = shrink_site_effects(
+                (means[site] - mean)[usable] / spread[usable],
+                squares[site, usable] / spread[usable] ** 2,
+                count[usable],
+            )
+            shifts[site, usable], stretches[site, usable] = shift * spread[usable], variance**0.5
+        arrays = {"mean": mean, "slopes": slopes, "shifts": shifts, "stretches": stretches}
+        arrays = {name: one.astype(values.dtype) for name, one in arrays.items()}
+        return Fitted({"sites": sites, "levels": levels}, arrays | {"centre": centre})
+
+    def transform(self, fitted: Fitted, block: Block, table: Table) -> Block:
+        if not (arrays := fitted.arrays):
+            return block
+        values = block.values.copy()
+        covariates = np.nan_to_num(encode(table, fitted.params["levels"]) - arrays["centre"])
+        for number, site in enumerate(fitted.params["sites"]):
+            rows = np.flatnonzero(table["site"] == site)
+            kept = arrays["mean"]
+            if covariates.shape[1]:
+                kept = kept + covariates[rows].astype(values.dtype) @ arrays["slopes"]
+            residuals = values[rows] - (kept + arrays["shifts"][number])
+            values[rows] = kept + residuals / arrays["stretches"][number]
+        return replace(block, values=values)
+
+
+def _inverse(design: Array) -> Array:
+    """The pseudo-inverse of columns of at most unit length; rounding noise counts as zero."""
+    left, lengths, right = np.linalg.svd(design, full_matrices=False)
+    return right.T * ratio(np.ones(1), np.where(lengths > 1e-6, lengths, 0)) @ left.T
+
+
+def shrink_site_effects(means: Array, squares: Array, counts: Array) -> tuple[Array, Array]:
+    """One site's empirical Bayes mean and variance of each standardised feature.
+
+    ``squares`` are sums of squares about ``means``, over ``counts`` rows. The priors are normal
+    and inverse gamma, by the method of moments over the features.
+    """
+    variances = squares / (counts - 1)
+    if len(means) < 2 or not (scatter := variances.var(ddof=1)) > 0:
+        return means, variances
+    centre, prior, typical = means.mean(), means.var(ddof=1), variances.mean()
+    shape, rate = 2 + typical**2 / scatter, typical + typical**3 / scatter
+    for _ in range(MAX_ITERATIONS):
+        shrunk = (prior * counts * means + variances * centre) / (prior * counts + variances)
+        about_shrunk = squares + counts * (means - shrunk) ** 2
+        before, variances = variances, (about_shrunk / 2 + rate) / (counts / 2 + shape - 1)
+        if np.abs(variances / before - 1).max() < TOLERANCE:
+            break
+    return shrunk, variances

@@ -1,0 +1,73 @@
+"""Files that extraction reads beside the dataset: an atlas or a stats model.
+
+The participant level keeps a copy of each with the features, and a saved model takes it from
+there. So a model depends on no file that may be moved or changed.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+
+from bids_app.inputs.atlases import Parcels, load_atlas
+from bids_app.outputs.atomic import write_bytes, write_json
+from bids_app.outputs.cifti import dscalar_bytes
+from bids_app.outputs.names import sidecar_of, stem
+from bids_app.workflows.families.base import Family
+
+#: Settings that name a file. Records hold its checksum. ICA maps are part of the fitted model.
+RESOURCES = ("atlas", "stats_model")
+
+
+def keep_resources(families: Iterable[Family], space: str) -> None:
+    """Copy what these families read into the output folder. Jobs may race: the bytes are equal."""
+    for family in {family.name: family for family in families}.values():
+        settings, recorded = family.settings, family.recorded_settings(space)
+        for name in RESOURCES:
+            if not (recorded.get(name) and (given := getattr(settings, name))):
+                continue
+            folder = _folder(settings.output_dir, name, recorded[name])
+            if name != "atlas":
+                write_bytes(folder / given.name, given.read_bytes())
+            elif isinstance(atlas := load_atlas(given, space), Parcels):
+                _write_atlas(folder, atlas)
+
+
+def kept_resources(root: Path, extraction: Mapping[str, Mapping[str, Any]]) -> dict[str, Path]:
+    """By setting, the folder that holds the copy of what these features were made with."""
+    folders = {
+        name: _folder(root, name, recorded[name])
+        for recorded in extraction.values()
+        for name in RESOURCES
+        if recorded.get(name)
+    }
+    return {name: folder for name, folder in folders.items() if folder.is_dir()}
+
+
+def resource_file(folder: Path) -> Path:
+    """The file that the setting names: the image, if a sidecar stands beside it."""
+    return min(folder.glob("[!.]*"), key=lambda path: (path.suffix == ".json", path.name))
+
+
+def _folder(root: Path, name: str, recorded: Any) -> Path:
+    digest = hashlib.sha256(json.dumps(recorded, sort_keys=True).encode()).hexdigest()
+    return root / "sourcedata" / name / digest[:12]
+
+
+def _write_atlas(folder: Path, atlas: Parcels) -> None:
+    grid = atlas.grid
+    name = stem({"space": grid.space, "seg": atlas.label})
+    if grid.grayordinates:
+        path, content = folder / f"{name}_dseg.dscalar.nii", dscalar_bytes(grid, atlas.image[None])
+    else:
+        labels = atlas.image.astype(np.int32).reshape(grid.shape, order="F")
+        image = nib.Nifti1Image(labels, grid.affine).to_bytes()
+        path, content = folder / f"{name}_dseg.nii.gz", igzip.compress(image, mtime=0)
+    names = dict(zip(map(round, atlas.values.tolist()), atlas.regions, strict=True))
+    write_json(sidecar_of(path), {"RegionNames": names})
+    write_bytes(path, content)
