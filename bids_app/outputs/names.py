@@ -64,6 +64,7 @@ BIDSIGNORE = (
     *(f"*_{suffix}.*" for suffix in ("statmap", "boldmap", "components", "record", "metrics")),
     *(f"*_{suffix}.*" for suffix in ("design", "timeseries", "behavior", "predictions")),
     *(f"*_{suffix}.*" for suffix in ("relmat", "variables", "curve", "mixing", "edges")),
+    *(f"*_{suffix}.*" for suffix in ("stability", "null")),
     "*_stat-coverage_bold.*",
     "*.dscalar.nii",
 )

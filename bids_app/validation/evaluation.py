@@ -159,14 +159,15 @@ def _add_p_values(metrics: dict[str, Any], null: dict[str, Array], sequential: b
 
 def _pool(problem: Problem, predictions: Sequence[Prediction]) -> list[HeldOut]:
     target = problem.target
-    shape = (problem.splits[-1].repeat + 1, len(problem.samples), max(2, target.n_scores))
+    shape = (problem.splits[-1].repeat + 1, len(problem.samples), len(target.classes) or 3)
     scores, probabilities = np.zeros(shape), np.zeros(shape)
     for split, prediction in zip(problem.splits, predictions, strict=True):
-        scores[split.repeat, split.test] = (
-            with_baseline(prediction.scores, problem.labels[split.train])
-            if target.numeric
-            else prediction.scores
-        )
+        own = prediction.scores
+        if target.numeric:
+            own = np.c_[
+                with_baseline(own, problem.labels[split.train]), prediction.columns["score"]
+            ]
+        scores[split.repeat, split.test] = own
         if prediction.probabilities is not None:
             probabilities[split.repeat, split.test] = prediction.probabilities
     return [HeldOut(s, p if p.any() else None) for s, p in zip(scores, probabilities, strict=True)]

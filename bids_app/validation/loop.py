@@ -14,6 +14,7 @@ from bids_app.core.progress import track
 from bids_app.core.samples import Samples, Target
 from bids_app.validation.pipeline import Pipeline
 from bids_app.validation.plan import Plan, Split
+from bids_app.validation.pooling import score_numbers, with_score
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,15 @@ class Problem:
 class Task:
     """Work on one split: the observed model, scores for some labellings, or both.
 
-    ``keep`` returns the transformed rows, to serve later tasks as ``prepared``.
+    ``keep`` returns the transformed rows, to serve later tasks as ``prepared``. Without
+    ``standard``, a number's scores lack the standard score, which only r needs.
     """
 
     split: Split
     observed: bool = True
     labellings: slice | None = None
     keep: bool = False
+    standard: bool = True
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,12 @@ def _run_task(shared: _Shared, task: Task) -> Fold:
     if task.observed:
         fitted = learner.fit(train, problem.labels[split.train])
         prediction = learner.predict(fitted, test)
+        if problem.target.numeric:
+            prediction = with_score(prediction, learner, fitted, train, problem.labels[split.train])
         model = Fitted(parts={"steps": steps, "learner": fitted}).without_arrays()
     if task.labellings is not None and shared.labellings is not None:
-        scores = _score(learner, train, shared.labellings[task.labellings][:, split.train], test)
+        score = score_numbers if problem.target.numeric and task.standard else _score
+        scores = score(learner, train, shared.labellings[task.labellings][:, split.train], test)
     return Fold(split, prediction, model, scores, (train, test) if task.keep else None)
 
 
@@ -142,7 +148,7 @@ def pooled_scores(folds: Iterable[Fold], n_rows: int) -> Iterator[Array]:
 
 def held_out_scores(problem: Problem, labellings: Array, workers: Workers = SERIAL) -> Array:
     """The first repeat's held-out scores for each labelling, ``(labellings, rows, k)``."""
-    tasks = [Task(s, False, slice(None)) for s in problem.splits if s.repeat == 0]
+    tasks = [Task(s, False, slice(None), standard=False) for s in problem.splits if s.repeat == 0]
     folds = run_folds(problem, tasks, labellings, workers)
     return next(pooled_scores(folds, len(problem.samples)))
 

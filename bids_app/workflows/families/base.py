@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -67,6 +68,8 @@ class Family:
     reads_bold: ClassVar[bool] = True
     #: The settings that its files depend on, beside those of the events.
     depends_on: ClassVar[tuple[str, ...]] = ()
+    #: Float32 copies of all of a job's runs together that ``combine`` holds at once.
+    combined_copies: ClassVar[float] = 0.0
 
     # Participant level
 
@@ -83,6 +86,10 @@ class Family:
     def recorded_settings(self, space: str) -> dict[str, Any]:
         events = event_settings(self.settings) if self.uses_events else {}
         return {"space": space} | self.settings.values(self.depends_on) | events
+
+    def further_inputs(self, run: Run) -> list[Path]:
+        """Files that it reads beside the run's own, so that a change in them is noticed."""
+        return []
 
     def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
         """Why these runs of one task cannot have this feature at all, if there is a reason."""
