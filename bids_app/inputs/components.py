@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.core.arrays import Array
-from bids_app.core.columns import NATIVE_SPACES, Grid, Voxels
+from bids_app.core.columns import NATIVE_SPACES, Voxels
 from bids_app.core.errors import DataError, MissingInputError, UsageError
 from bids_app.core.labels import to_label
 from bids_app.features.ica import Overrides
@@ -95,6 +95,12 @@ def read_overrides(table_path: Path, maps_path: Path | None, voxels: Voxels) -> 
     return Overrides(maps, labels, networks)
 
 
+def count_overridden(path: Path) -> int:
+    """The rows of a components table whose label is not the automatic one."""
+    table = read_table(path, keys=("component",)).reindex(columns=["label", "automatic"])
+    return int((table["label"] != table["automatic"]).sum())
+
+
 def _maps_beside(table: Path) -> Path:
     found = sorted(table.parent.glob("*desc-ica_components.*nii*"))
     if len(found) != 1:
@@ -109,7 +115,7 @@ def read_anatomy(voxels: Voxels) -> Anatomy | None:
     """The ICBM152 tissue and Seitzman's networks at these voxels; none outside adult MNI space."""
     if voxels.grid.grayordinates or not voxels.grid.space.startswith(("MNI152", "MNI305")):
         return None
-    grey, white = (_tissue(name, voxels.grid)[voxels.index] for name in ("gm", "wm"))
+    grey, white = (_tissue(name, voxels) for name in ("gm", "wm"))
     places = voxels.spread(np.arange(len(voxels)), -1)
     spheres = seitzman_spheres()
     pairs = zip(spheres.members(voxels.grid), spheres.networks, strict=True)
@@ -121,6 +127,9 @@ def read_anatomy(voxels: Voxels) -> Anatomy | None:
     )
 
 
-def _tissue(name: str, grid: Grid) -> Array:
+def _tissue(name: str, voxels: Voxels) -> Array:
+    """The template is at 1 mm, so its nearest voxel will do."""
     source, values = read_map(nilearn_file(f"mni_icbm152_{name}_tal_nlin_sym_09a_converted.nii.gz"))
-    return np.nan_to_num(resample(values, source, grid)) / values.max()
+    inverse = np.linalg.inv(source.affine)
+    nearest = np.rint(voxels.coordinates @ inverse[:3, :3].T + inverse[:3, 3]).astype(int)
+    return values[np.ravel_multi_index(tuple(nearest.T), source.shape, "clip", "F")] / values.max()

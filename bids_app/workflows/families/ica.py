@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bids_app.core.arrays import Array
-from bids_app.core.errors import UsageError
+from bids_app.core.errors import CannotWriteError, UsageError
 from bids_app.core.findings import ResultTable
 from bids_app.core.learning import Step
 from bids_app.core.progress import log
@@ -19,15 +20,18 @@ from bids_app.features.pca import reduce_run
 from bids_app.inputs import components
 from bids_app.inputs.bold import Bold, Sampling, Series
 from bids_app.inputs.discovery import MAP_EXTENSIONS
+from bids_app.inputs.files import read_json
 from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
 from bids_app.inputs.selection import choose_space
-from bids_app.outputs.names import Entities
+from bids_app.outputs.names import Entities, analysis_folder
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
+from bids_app.settings.model import Settings
 from bids_app.workflows.families import ica_files, maps
 from bids_app.workflows.families.base import Family, Request, require_freedom
 from bids_app.workflows.families.glm import check_task_design, contrast_weights
 from bids_app.workflows.families.ica_loading import load_block
+from bids_app.workflows.group.naming import name_analyses
 
 #: A run keeps this many principal components for each independent one, as in GIFT.
 PRINCIPAL_PER_INDEPENDENT = 1.5
@@ -132,6 +136,8 @@ class IcaFamily(Family):
         return [f for f in files if f.entities.get("seg", "") == chosen[ica_files.run_of(f)]]
 
     def load(self, request: Request) -> dict[str, Block]:
+        if not (request.like or self.settings.overwrite):
+            _protect_edited_labels(self.settings)
         return {self.name: load_block(self.name, request, self.settings)}
 
     def steps(self, takes: str) -> list[Step]:
@@ -144,6 +150,23 @@ class IcaFamily(Family):
             settings.random_seed,
         )
         return [decomposition, ComponentConnectome(settings.connectivity_kind)]
+
+
+def _protect_edited_labels(settings: Settings) -> None:
+    """Refuse to replace an analysis whose components table was edited where it lies."""
+    naming = Writer(Path(), {"desc": (name := name_analyses([settings])[0])})
+    table, metrics = (
+        analysis_folder(settings.output_dir, name) / path
+        for path in (naming.path("table", suffix="components"), naming.path("metrics"))
+    )
+    in_use = settings.ica_labels and settings.ica_labels.resolve() == table.resolve()
+    if in_use or not (table.exists() and metrics.exists()):
+        return
+    if components.count_overridden(table) != read_json(metrics).get("ica", {}).get("overridden"):
+        raise CannotWriteError(
+            f"{table} has your own labels, and this analysis would replace it. To use them, give "
+            "it as --ica-labels under another --name; to discard them, give --overwrite."
+        )
 
 
 def _brightness(series: Series) -> Array:

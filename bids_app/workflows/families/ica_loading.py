@@ -4,6 +4,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -107,7 +108,7 @@ def load_block(family: str, request: Request, settings: Settings) -> Block:
     courses = list(request.workers.map(_read_courses, files, range(len(files))))
     if like is not None:
         # The saved step names the voxels, so nothing is read until it asks.
-        unread = Decomposable(conditions, lambda voxels: StoredRuns(files, courses, voxels))
+        unread = Decomposable(conditions, partial(StoredRuns, files, courses))
         return Block(family, values, like, "bases", per_row, unread)
 
     training = runs_of(values[(request.rows["split"] == "cv").to_numpy()])

@@ -17,7 +17,8 @@ from bids_app.workflows.group.naming import name_analyses
 
 def write_subjects(settings: Settings, block: Block, fitted: Fitted, workers: Workers) -> str:
     """Write into the subjects' folders, a run at a time, and say so."""
-    method, (name,) = settings.ica_back_reconstruction, name_analyses([settings])
+    method = settings.ica_back_reconstruction
+    name = name_analyses([settings])[0] + method.capitalize()
     source, regression = regression_on(fitted, block.shared)
     assert isinstance(source, StoredRuns)
     writer = Writer(settings.output_dir, {"desc": name}, {"BackReconstruction": method})

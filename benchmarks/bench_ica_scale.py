@@ -1,0 +1,71 @@
+"""Group ICA in every fold of the default validation, for large cohorts, within ``--mem 8GB``.
+
+The participant outputs are simulated directly, at 3 mm. They take 6 MB a subject.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.bench_ica import recovery
+from benchmarks.harness import Bench, Row
+from bids_app.core.parallel import Workers
+from bids_app.features.design import Design
+from bids_app.features.pca import reduce_run
+from bids_app.outputs.writer import Writer
+from bids_app.simulate.behaviour import autocorrelated
+from bids_app.simulate.cohort import Simulation
+from bids_app.workflows.families import ica_files
+
+MEMORY_GB = 8
+VOLUMES, PRINCIPAL, CONDITIONS = 60, 45, "abcde"
+SIMULATION = Simulation(voxel_mm=3)
+
+
+def write_subject(root: Path, number: int) -> None:
+    """Networks in noise under a ragged mask; one's response to one condition follows the group."""
+    rng, brain = np.random.default_rng(number), SIMULATION.brain
+    inside = brain.voxels.coordinates[:, 2] > rng.normal(-60, 6)
+    networks = np.array([*brain.networks.values()], np.float32)[:, inside]
+
+    def images(strengths: np.ndarray) -> np.ndarray:
+        noise = rng.standard_normal((len(strengths), inside.sum()), dtype=np.float32)
+        return strengths.astype(np.float32) @ networks + noise / 3
+
+    kept, series = (
+        np.ones(VOLUMES, bool),
+        images(autocorrelated((VOLUMES, len(networks)), 0.8, rng)),
+    )
+    mixing, bases = reduce_run(series, np.ones_like(series[0]), Design({}, {}, kept), PRINCIPAL)
+    strengths = rng.standard_normal((len(CONDITIONS), len(networks)))
+    strengths[0, 0] += 3 * (number % 2)
+    betas = dict(zip(CONDITIONS, images(strengths), strict=True))
+    writer = Writer(root, {"sub": f"{number:04}", "task": "a"}, {"RepetitionTime": 2.0})
+    ica_files.write_maps(writer, brain.voxels.subset(inside), bases, betas)
+    ica_files.write_courses(writer, mixing, mixing, {}, kept, dict.fromkeys(CONDITIONS, 1.0))
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    for n in (65,) if bench.quick else (65, 650):
+        root, voxels = bench.scratch / "cohort", len(SIMULATION.brain.voxels)
+        list(Workers(2).map(write_subject, root / "features", range(n)))
+        table = {"participant_id": [f"sub-{i:04}" for i in range(n)], "group": np.arange(n) % 2}
+        (root / "bids").mkdir()
+        pd.DataFrame(table).to_csv(root / "bids" / "participants.tsv", sep="\t", index=False)
+        ours = bench.command(
+            *(root / "bids", root / "out", "group", "--features-dir", root / "features"),
+            *("--features", "ica", "--mem", f"{MEMORY_GB}GB", "--name", "a"),
+            nprocs=2,
+        )
+        results = root / "out" / "group" / "a"
+        auc = json.loads((results / "desc-a_metrics.json").read_text())["cv"]["auc"]["value"]
+        r = recovery(SIMULATION, next(results.glob("*_components.nii.gz")))
+        found = f"AUC {auc:.2f}; worst planted network |r| = {r:.2f}"
+        agrees = r > 0.9 and (ours.megabytes or 0) < MEMORY_GB * 1024
+        step, size = "group ica, defaults, 2 CPUs", f"{n} subjects x {voxels:,} voxels"
+        yield Row(step, size, ours, agreement=found, agrees=agrees)
+        shutil.rmtree(root)
