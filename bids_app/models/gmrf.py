@@ -1,0 +1,128 @@
+"""Gaussian Markov random fields: a sparse precision matrix for each class."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array, ratio
+from bids_app.core.errors import UsageError
+from bids_app.core.findings import Findings
+from bids_app.core.learning import Fitted, Learner, Prediction
+from bids_app.core.samples import Samples
+from bids_app.models.precision import (
+    MAX_ITERATIONS,
+    Penalty,
+    Solution,
+    log_determinant,
+    sparse_precision,
+    usual_penalty,
+)
+from bids_app.models.ranking import selections
+
+#: Without ``--top-k``, more features than this are ranked, and the best ``USUAL_K`` kept.
+MAX_UNRANKED, USUAL_K = 300, 100
+MAX_FEATURES = 2000
+#: The duality gap for each variable at which a classifier's scores have settled.
+GAP_PER_VARIABLE = 1e-5
+
+
+def equal_subsets(labels: Array, n_classes: int) -> Iterator[tuple[int, Array, float]]:
+    """Cover each class with subsets as large as the smallest: class, rows, and weight.
+
+    A density fitted to more rows fits any new row better, so it would win for its size alone.
+    The mean log density over subsets of one size has no such lead, and still uses every row.
+    """
+    size = np.bincount(labels, minlength=n_classes).min()
+    order = np.random.default_rng(0).permutation(len(labels))
+    for label in range(n_classes):
+        rows = order[labels[order] == label]
+        count = -(-len(rows) // size)
+        for start in np.arange(count) * len(rows) // count:
+            yield label, rows.take(range(start, start + size), mode="wrap"), 1 / count
+
+
+def fit_field(
+    rows: Array, rho: float, ridge: float, tol: float, max_iter: int = MAX_ITERATIONS
+) -> tuple[Array, Solution]:
+    """The mean and sparse precision of rows ``(n, d)``. ``ridge`` is added to the variances."""
+    mean = rows.mean(axis=0)
+    centred = rows - mean
+    covariance = centred.T @ centred / len(rows) + ridge * np.eye(len(mean))
+    return mean, sparse_precision(covariance, Penalty(rho), tol, max_iter)
+
+
+def convergence_findings(fits: Sequence[Fitted]) -> Findings:
+    """A warning if any of these fits has the param ``converged`` false."""
+    if all(fit.params["converged"] for fit in fits):
+        return Findings()
+    return Findings(warnings=["A precision matrix did not converge. Raise its penalty."])
+
+
+@dataclass(frozen=True)
+class Gmrf(Learner):
+    """Scores are log densities of features scaled to unit variance. The penalty also covers the
+    diagonal, so a feature that is constant within a class cannot decide alone."""
+
+    gmrf_penalty: float | None = None
+    top_k: Sequence[int] = ()
+
+    tunable: ClassVar[tuple[str, ...]] = ("gmrf_penalty",)
+
+    def _size(self, n_features: int) -> int:
+        return n_features if self.top_k or n_features <= MAX_UNRANKED else USUAL_K
+
+    def fit(self, train: Samples, labels: Array) -> Fitted:
+        size, n_classes = self._size(train.n_features), self.target.n_scores
+        if size > MAX_FEATURES:
+            raise UsageError(f"--model gmrf takes at most {MAX_FEATURES} features. Lower --top-k.")
+        columns, shift = np.arange(size), np.zeros(size)
+        if size < train.n_features:
+            columns, shift = next(selections(self.target, train.matrix, labels[None], size))
+        features = train.matrix[:, columns].astype(float)
+        scale = ratio(np.ones(1), features.std(axis=0))
+        features *= scale
+        rho = self.gmrf_penalty or usual_penalty(size, np.bincount(labels).min())
+        precisions, linear = np.zeros((n_classes, size, size)), np.zeros((n_classes, size))
+        constant, converged = np.zeros(n_classes), True
+        for label, rows, weight in equal_subsets(labels, n_classes):
+            mean, solution = fit_field(features[rows], rho, rho, GAP_PER_VARIABLE * size)
+            pull = solution.precision @ mean
+            precisions[label] += weight * solution.precision
+            linear[label] += weight * pull
+            constant[label] += weight * (log_determinant(solution.precision) - mean @ pull) / 2
+            converged &= solution.converged
+        return Fitted(
+            {"penalty": rho, "converged": converged},
+            {"columns": columns, "shift": shift, "scale": scale}
+            | {"precisions": precisions, "linear": linear, "constant": constant},
+        )
+
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
+        own = fitted.arrays
+        features = (samples.matrix[:, own["columns"]] + own["shift"]) * own["scale"]
+        quadratic = ((features @ own["precisions"]) * features).sum(axis=2).T
+        scores = features @ own["linear"].T + own["constant"] - quadratic / 2
+        return Prediction(scores - scores.mean(axis=1, keepdims=True))
+
+    def cost(self, n_samples: int, n_features: int) -> float:
+        size = self._size(n_features)
+        return (self.target.n_scores + 1) * (1e6 + 500 * size**2 + size**3) + 20 * n_features
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        findings, size = convergence_findings([fitted, *folds]), len(fitted.arrays["columns"])
+        edges = (np.count_nonzero(fitted.arrays["precisions"], axis=(1, 2)) - size) // 2
+        findings.metrics["gmrf"] = {
+            "n_features": size,
+            "penalty": fitted.params["penalty"],
+            "edges": dict(zip(self.target.classes, edges.tolist(), strict=True)),
+        }
+        if size < train.n_features:
+            findings.summary.append(
+                f"The fields are over the {size} of {train.n_features} features that rank best in "
+                "each fold. Choose another number with --top-k."
+            )
+        return findings

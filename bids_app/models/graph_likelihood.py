@@ -1,0 +1,114 @@
+"""Classifying a subject by the likelihood of their time series under each group's graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import DataError
+from bids_app.core.findings import Findings
+from bids_app.core.learning import Fitted, Learner, Prediction
+from bids_app.core.samples import Samples
+from bids_app.models.gmrf import GAP_PER_VARIABLE, convergence_findings, equal_subsets
+from bids_app.models.precision import Penalty, log_determinant, sparse_precision, usual_penalty
+
+#: A region is a node if this share of the subjects have it.
+MIN_SHARE_WITH_REGION = 0.9
+
+
+def common_regions(correlations: Array) -> tuple[Array, Array]:
+    """The regions that most of ``(subjects, d, d)`` have, and the correlations between those."""
+    counts = np.isfinite(np.diagonal(correlations, axis1=1, axis2=2)).sum(axis=0)
+    regions = np.flatnonzero(counts >= max(1, MIN_SHARE_WITH_REGION * counts.max()))
+    if len(regions) < 2:
+        raise DataError("Fewer than two regions have data in most subjects. Check the atlas.")
+    return regions, _between(correlations, regions)
+
+
+def _between(correlations: Array, regions: Array) -> Array:
+    whole = len(regions) == correlations.shape[1]
+    return correlations if whole else correlations[:, regions[:, None], regions]
+
+
+def mean_correlation(correlations: Array) -> Array:
+    """The mean of ``(subjects, d, d)``, each entry over the subjects that have it."""
+    mean = correlations.mean(axis=0, dtype=float)
+    if np.isfinite(mean).all():
+        return mean
+    known = np.isfinite(correlations)
+    mean = correlations.sum(axis=0, dtype=float, where=known) / known.sum(axis=0).clip(1)
+    np.fill_diagonal(mean, 1)
+    # Means over different subjects need not fit together as a correlation matrix.
+    deficit = max(0.0, -np.linalg.eigvalsh(mean)[0])
+    return (mean + deficit * np.eye(len(mean))) / (1 + deficit)
+
+
+def log_likelihoods(precision: Array, correlations: Array) -> Array:
+    """Each subject's mean log density of a volume, from correlations ``(subjects, d, d)``.
+
+    Regions that a subject lacks are integrated out.
+    """
+    present = np.isfinite(np.diagonal(correlations, axis1=1, axis2=2))
+    fits = log_determinant(precision) - np.einsum("sij,ij->s", correlations, precision)
+    for row in np.flatnonzero(~present.all(axis=1)):
+        has, lacks = present[row], ~present[row]
+        across = precision[lacks][:, has]
+        marginal = precision[has][:, has] - across.T @ np.linalg.solve(
+            precision[lacks][:, lacks], across
+        )
+        own = correlations[row][has][:, has]
+        fits[row] = np.linalg.slogdet(marginal)[1] - np.vdot(marginal, own)
+    return (fits - present.sum(axis=1) * np.log(2 * np.pi)) / 2
+
+
+@dataclass(frozen=True)
+class GraphLikelihood(Learner):
+    """Scores are log densities for each volume, so a longer scan gets no larger a score."""
+
+    graph_penalty: float | None = None
+    selection_penalty: float = 0.0
+    selection_norm: str = "2"
+
+    takes: ClassVar[str] = "covariance"
+    tunable: ClassVar[tuple[str, ...]] = ("graph_penalty", "selection_penalty")
+
+    def fit(self, train: Samples, labels: Array) -> Fitted:
+        (block,) = train.blocks.values()
+        regions, correlations = common_regions(block.values)
+        volumes = block.per_row["volumes"].mean() * np.bincount(labels).min()
+        rho = self.graph_penalty or usual_penalty(len(regions), volumes)
+        penalty = Penalty(rho, self.selection_penalty, float(self.selection_norm))
+        subsets = list(equal_subsets(labels, self.target.n_scores))
+        shares, solutions = np.zeros((len(subsets), self.target.n_scores)), []
+        for number, (label, rows, weight) in enumerate(subsets):
+            shares[number, label] = weight
+            mean = mean_correlation(correlations[rows])
+            solutions.append(sparse_precision(mean, penalty, GAP_PER_VARIABLE * len(regions)))
+        precisions = np.array([solution.precision for solution in solutions])
+        return Fitted(
+            {"penalty": rho, "converged": all(solution.converged for solution in solutions)},
+            {"regions": regions, "precisions": precisions, "shares": shares},
+        )
+
+    def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
+        (block,) = samples.blocks.values()
+        correlations = _between(block.values, fitted.arrays["regions"])
+        fits = [log_likelihoods(one, correlations) for one in fitted.arrays["precisions"]]
+        scores = np.transpose(fits) @ fitted.arrays["shares"]
+        return Prediction(scores - scores.mean(axis=1, keepdims=True))
+
+    def cost(self, n_samples: int, n_features: int) -> float:
+        size = np.sqrt(2 * n_features)
+        return (self.target.n_scores + 1) * (2e6 + (1500 + n_samples) * size**2 + 2 * size**3)
+
+    def explain(
+        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
+    ) -> Findings:
+        findings = convergence_findings([fitted, *folds])
+        findings.metrics["graph_likelihood"] = {
+            "n_regions": len(fitted.arrays["regions"]),
+            "penalty": fitted.params["penalty"],
+        }
+        return findings

@@ -1,0 +1,192 @@
+"""Sparse precision matrices: the graphical lasso, with or without variable selection.
+
+Both minimise, over positive definite ``O``,
+
+    -logdet O + tr(S O) + rho * sum(|O_ij|, i != j) + tau * sum(|row i of O, off its diagonal|_p)
+
+To penalise the diagonal too, add ``rho`` to that of ``S``.
+
+The solver climbs the dual, ``logdet(S + sym(U)) + d`` with each row of ``U`` in the penalty's dual
+ball, by spectral projected gradients (Birgin, Martinez and Raydan 2000). A step costs one Cholesky
+factor and its inverse, a sixth of the eigendecomposition that a step of ADMM needs. Unlike block
+coordinate descent, it cannot stall where the row penalty couples the columns.
+"""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bids_app.core.arrays import Array, ratio
+
+MAX_ITERATIONS = 5000
+STEPS_BETWEEN_CHECKS = 4
+#: A step may lower the dual, as long as it beats the worst of this many before it.
+MEMORY = 10
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """``rho`` on each edge, or a matrix of those; ``tau`` on each node's ``p``-norm, 2 or inf."""
+
+    rho: float | Array
+    tau: float = 0.0
+    p: float = 2
+
+    def value(self, precision: Array) -> float:
+        edges = np.abs(precision)
+        np.fill_diagonal(edges, 0)
+        nodes = np.linalg.norm(edges, self.p, axis=1).sum() if self.tau else 0.0
+        return float((self.rho * edges).sum() + self.tau * nodes)
+
+    def shrink(self, matrix: Array) -> Array:
+        """The proximal map, row by row. What it takes away lies in the dual ball."""
+        left = matrix - matrix.clip(-self.rho, self.rho)
+        if self.tau:
+            np.fill_diagonal(left, 0)
+            if self.p == 2:
+                norms = np.sqrt(np.einsum("ij,ij->i", left, left))
+                left *= (1 - self.tau / norms.clip(self.tau))[:, None]
+            else:
+                cap = _l1_threshold(np.abs(left), self.tau)[:, None]
+                left = left.clip(-cap, cap)
+        np.fill_diagonal(left, matrix.diagonal())
+        return left
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A precision matrix with exact zeros. Its objective is at most ``gap`` above the optimum."""
+
+    precision: Array
+    gap: float
+    iterations: int
+    converged: bool
+
+
+def _l1_threshold(sizes: Array, radius: float) -> Array:
+    """For each row, what to take off each size so that they sum to at most ``radius``."""
+    excess = np.sort(sizes, axis=1)[:, ::-1].cumsum(axis=1) - radius
+    return (excess / np.arange(1, sizes.shape[1] + 1)).max(axis=1).clip(0)
+
+
+def _factor(matrix: Array) -> tuple[Array, float]:
+    """A symmetric matrix's Cholesky factor and log determinant; -inf if it is not definite."""
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    return factor, -np.inf if failed else 2 * float(np.log(factor.diagonal()).sum())
+
+
+def _inverse(factor: Array) -> Array:
+    half = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    whole = half.T + half
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
+def log_determinant(matrix: Array) -> float:
+    return _factor(matrix)[1]
+
+
+def objective(covariance: Array, precision: Array, penalty: Penalty) -> float:
+    fit = float(np.vdot(covariance, precision)) - log_determinant(precision)
+    return fit + penalty.value(precision)
+
+
+def partial_correlations(precision: Array) -> Array:
+    """The correlation of each pair given all other variables, with a zero diagonal."""
+    scale = precision.diagonal() ** -0.5
+    partial = 0.0 - precision * np.outer(scale, scale)
+    np.fill_diagonal(partial, 0)
+    return partial
+
+
+def usual_penalty(n_variables: int, n_observations: float) -> float:
+    """About the largest correlation that chance gives a variable with any other."""
+    return float(np.sqrt(np.log(max(n_variables, 2)) / n_observations))
+
+
+def sparse_precision(
+    covariance: Array, penalty: Penalty, tol: float = 1e-4, max_iter: int = MAX_ITERATIONS
+) -> Solution:
+    """Solve for a covariance ``(d, d)`` with a positive diagonal, to a duality gap of ``tol``."""
+    precision = np.diag(1 / covariance.diagonal())
+    linked = np.abs(covariance) > penalty.rho
+    np.fill_diagonal(linked, False)
+    # A variable with no covariance above rho is disconnected in the optimum.
+    block = np.ix_(*[np.flatnonzero(linked.any(axis=1))] * 2)
+    if not linked.any():
+        return Solution(precision, 0.0, 1, True)
+    # Unit variances condition the problem. The row norms allow only one scale for all.
+    variances = covariance[block].diagonal()
+    if penalty.tau or np.ptp(variances) < 1e-6 * variances[0]:
+        scale = variances.mean()
+        scaled = replace(penalty, rho=penalty.rho / scale, tau=penalty.tau / scale)
+    else:
+        scale = np.sqrt(np.outer(variances, variances))
+        scaled = replace(penalty, rho=penalty.rho / scale)
+    solution = _climb_dual(covariance[block] / scale, scaled, tol, max_iter)
+    precision[block] = solution.precision / scale
+    return replace(solution, precision=precision)
+
+
+def _feasible_start(covariance: Array, penalty: Penalty) -> Array:
+    """A dual point that shrinks the covariance towards its diagonal, and so keeps it definite."""
+    edges = covariance - np.diag(covariance.diagonal())
+    by_edge = ratio(np.asarray(penalty.rho), np.abs(edges), np.inf).min()
+    by_node = penalty.tau / np.linalg.norm(edges, 2 if penalty.p == 2 else 1, axis=1).max()
+    return -min(1.0, by_edge + by_node) * edges
+
+
+def _climb_dual(covariance: Array, penalty: Penalty, tol: float, max_iter: int) -> Solution:
+    def factor_at(dual: Array) -> tuple[Array, float]:
+        return _factor(covariance + ((dual + dual.T) / 2 if penalty.tau else dual))
+
+    dual = _feasible_start(covariance, penalty)
+    factor, height = factor_at(dual)
+    if height == -np.inf:
+        raise np.linalg.LinAlgError("The covariance is singular or indefinite: raise the penalty.")
+    gradient, heights = _inverse(factor), deque([height], MEMORY)
+    step = 1 / float(np.abs(gradient).sum(axis=1).max()) ** 2
+    best, lowest, gap = np.diag(1 / covariance.diagonal()), np.inf, np.inf
+    for iteration in range(1, max_iter + 1):
+        # The sparse primal point and the projected dual step are two halves of one proximal map.
+        ascent = step * gradient
+        sparse = penalty.shrink(dual + ascent)
+        if iteration % STEPS_BETWEEN_CHECKS == 0 or iteration == max_iter:
+            candidate = (_agreed(sparse) if penalty.tau else sparse) / step
+            if (value := objective(covariance, candidate, penalty)) < lowest:
+                best, lowest = candidate, value
+            if (gap := lowest - max(heights) - len(covariance)) <= tol:
+                break
+        move = np.subtract(ascent, sparse, out=ascent)
+        slope = float(np.vdot(move, gradient))
+        floor = min(heights) - 1e-14 * len(covariance)
+        while True:
+            factor, height = factor_at(moved := dual + move)
+            if height >= floor + 1e-4 * slope:
+                break
+            move *= 0.25
+            slope *= 0.25
+        following = _inverse(factor)
+        change = np.subtract(gradient, following, out=gradient)
+        step = _spectral_step(move, change, iteration) or step
+        dual, gradient = moved, following
+        heights.append(height)
+    return Solution(best, max(gap, 0.0), iteration, bool(gap <= tol))
+
+
+def _spectral_step(move: Array, change: Array, iteration: int) -> float:
+    """The two step lengths of Barzilai and Borwein in turn; zero if rounding hides the curve."""
+    curvature = float(np.vdot(move, change))
+    if curvature <= 0:
+        return 0.0
+    if iteration % 2:
+        return float(np.vdot(move, move)) / curvature
+    change *= move != 0
+    return curvature / float(np.vdot(change, change))
+
+
+def _agreed(rows: Array) -> Array:
+    """A symmetric matrix with the edges that both of their rows keep."""
+    return (rows + rows.T) * (rows * rows.T != 0) / 2

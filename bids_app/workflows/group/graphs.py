@@ -1,0 +1,174 @@
+"""Each group's graph, with and without variable selection, and the edges that differ."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.core.columns import Edges
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.progress import log
+from bids_app.models.graph_likelihood import common_regions
+from bids_app.models.precision import Penalty, Solution, partial_correlations, usual_penalty
+from bids_app.validation.graphs import (
+    PenaltySearch,
+    edge_influences,
+    group_graph,
+    permutation_test,
+)
+from bids_app.validation.permutation import DEFAULT_PERMUTATIONS
+from bids_app.workflows.group.prediction import Outcome
+
+SEARCH_FOLDS = 3
+LEVEL = 0.05
+METHODS = {"lasso": "the graphical lasso", "selection": "variable selection"}
+
+
+def describe_graphs(outcome: Outcome) -> Findings:
+    problem, classes = outcome.problem, outcome.problem.target.classes
+    block = next((b for b in problem.samples.blocks.values() if b.kind == "covariance"), None)
+    if block is None or not classes:
+        needs = "--features connectivity" if classes else "a --target with classes"
+        return Findings(warnings=[f"There are no group graphs: --graph-structure needs {needs}."])
+    assert isinstance(block.columns, Edges)
+    regions, correlations = common_regions(block.values)
+    names = np.array(block.columns.regions)[regions]
+    log.info(f"Choosing the penalties of each group's graph of {len(names)} nodes.")
+    splits = replace(problem.plan.inner(), folds=SEARCH_FOLDS).splits(problem.samples.table)
+    search = PenaltySearch(correlations, problem.labels, splits, outcome.workers)
+    rho = usual_penalty(len(names), block.per_row["volumes"].sum() / len(classes))
+    chosen = _choose_penalties(outcome, search, rho)
+    items = [(penalty, label) for penalty in chosen.values() for label in range(len(classes))]
+    solved = outcome.workers.map(_graph_of_class, (correlations, problem.labels), items)
+    graphs = dict(zip([(m, group) for m in chosen for group in classes], solved, strict=True))
+
+    findings, methods = Findings(), {}
+    for method, penalty in chosen.items():
+        groups = {group: _structure(graphs[method, group]) for group in classes}
+        methods[method] = _scored(search, penalty) | {"groups": groups}
+        sizes = "; ".join(
+            f"{group}, {own['connected_nodes']} nodes at density {own['density']:.2g}"
+            for group, own in groups.items()
+        )
+        findings.summary.append(
+            f"Graphs of {len(names)} nodes by {METHODS[method]} connect: {sizes} (held-out log "
+            f"likelihood {search.score(penalty):.2f})."
+        )
+    if not all(solution.converged for solution in graphs.values()):
+        findings.warnings.append("A group's graph did not converge. Raise --graph-penalty.")
+    findings.metrics["graphs"] = {
+        "n_nodes": len(names),
+        "norm": outcome.settings.selection_norm,
+        "methods": methods,
+    }
+    findings.tables = {
+        "nodes": _nodes(block.columns, regions),
+        "edges": _edges(graphs, names),
+        "penalties": _penalties(search, chosen),
+    }
+    by_class = {group: graphs["lasso", group].precision for group in classes}
+    pooled = group_graph(correlations, Penalty(rho)).precision
+    _add_differences(findings, outcome, edge_influences(correlations, pooled), by_class, names)
+    return findings
+
+
+def _choose_penalties(outcome: Outcome, search: PenaltySearch, rho: float) -> dict[str, Penalty]:
+    settings, size = outcome.settings, search.correlations.shape[1]
+    lasso = search.best(Penalty(2 * rho), settings.graph_penalty, [0.0])
+    # Start from about the dual norm that chance gives a row of correlations.
+    p = float(settings.selection_norm)
+    start = Penalty(lasso.rho / 2, float(lasso.rho) * size ** (1 - 1 / p) / 4, p)
+    selection = search.best(start, settings.graph_penalty, settings.selection_penalty)
+    return {"lasso": lasso, "selection": selection}
+
+
+def _graph_of_class(shared: tuple[Array, Array], item: tuple[Penalty, int]) -> Solution:
+    (correlations, labels), (penalty, label) = shared, item
+    return group_graph(correlations[labels == label], penalty)
+
+
+def _scored(search: PenaltySearch, penalty: Penalty) -> dict[str, Any]:
+    return {"rho": penalty.rho, "tau": penalty.tau, "log_likelihood": search.score(penalty)}
+
+
+def _structure(solution: Solution) -> dict[str, Any]:
+    partial = partial_correlations(solution.precision)
+    positive, negative = int((partial > 0).sum()) // 2, int((partial < 0).sum()) // 2
+    return {
+        "connected_nodes": int(partial.any(axis=1).sum()),
+        "edges": positive + negative,
+        "positive_edges": positive,
+        "negative_edges": negative,
+        "density": 2 * (positive + negative) / (len(partial) * (len(partial) - 1)),
+        "converged": solution.converged,
+    }
+
+
+def _nodes(columns: Edges, regions: Array) -> ResultTable:
+    known = columns.coordinates
+    places = np.full((len(regions), 3), np.nan) if known is None else known[regions]
+    rows = {"region": np.array(columns.regions)[regions], **dict(zip("xyz", places.T, strict=True))}
+    return ResultTable(rows, "The graphs' nodes, and their centres in millimetres if known.")
+
+
+def _edges(graphs: dict[tuple[str, str], Solution], names: Array) -> ResultTable:
+    parts = []
+    for (method, group), solution in graphs.items():
+        partial = partial_correlations(solution.precision)
+        first, second = np.nonzero(np.triu(partial))
+        ends = {"method": method, "group": group, "first": names[first], "second": names[second]}
+        parts.append(pd.DataFrame(ends | {"partial_correlation": partial[first, second]}))
+    meanings = {"method": "lasso: the l1 penalty alone. selection: with variable selection."}
+    return ResultTable(pd.concat(parts), "Every edge of each group's graph.", meanings)
+
+
+def _penalties(search: PenaltySearch, chosen: dict[str, Penalty]) -> ResultTable:
+    rows = [
+        {"method": "selection" if one.tau else "lasso"}
+        | _scored(search, one)
+        | {"chosen": one in chosen.values()}
+        for one in sorted(search.tried, key=lambda one: (one.tau, one.rho))
+    ]
+    meaning = "The mean log density of a held-out subject's volume, under their group's graph."
+    return ResultTable(rows, "Every penalty that was tried.", {"log_likelihood": meaning})
+
+
+def _add_differences(
+    findings: Findings,
+    outcome: Outcome,
+    influences: Array,
+    precisions: dict[str, Array],
+    names: Array,
+) -> None:
+    problem, asked = outcome.problem, outcome.settings.permutations
+    findings.metrics["graphs"]["permutations"] = count = (
+        DEFAULT_PERMUTATIONS if asked is None else asked
+    )
+    if not count:
+        return
+    labellings = problem.labellings(range(count + 1))
+    shares, p, corrected = permutation_test(problem.target, influences, labellings)
+    listed = np.flatnonzero(p <= LEVEL)
+    listed = listed[np.argsort(-shares[listed], kind="stable")]
+    first, second = (ends[listed] for ends in np.triu_indices(len(names), 1))
+    rows = {"first": names[first], "second": names[second]}
+    for group, precision in precisions.items():
+        rows[f"partial_{group}"] = partial_correlations(precision)[first, second]
+    rows |= {"statistic": shares[listed], "p": p[listed], "p_fwe": corrected[listed]}
+    findings.tables["differences"] = ResultTable(
+        rows,
+        f"Pairs whose partial correlation differs between the groups at an uncorrected p of "
+        f"{LEVEL:g}, with their values in the graphical lasso's graphs. Rely on p_fwe.",
+        {
+            "statistic": "The share of the variance between subjects that the groups explain.",
+            "p": "The permutation p value of this pair alone.",
+            "p_fwe": "The permutation p value, corrected over all pairs by the largest statistic.",
+        },
+    )
+    findings.metrics["graphs"]["n_different"] = different = int((corrected <= LEVEL).sum())
+    findings.summary.append(
+        f"Edges that differ between the groups: {different} of {len(p)} (family-wise p at most "
+        f"{LEVEL:g}, {count} permutations)."
+    )
