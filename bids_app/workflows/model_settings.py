@@ -13,7 +13,6 @@ from bids_app.features.contrasts import parse_contrast
 from bids_app.inputs.atlases import SPHERES
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.settings.model import Settings, flag
-from bids_app.settings.stop_signal import StopSignalOptions
 from bids_app.workflows.renaming import Renaming
 from bids_app.workflows.resources import RESOURCES, resource_file
 
@@ -28,7 +27,7 @@ _OF_THE_STUDY = {
 #: Settings that say how a dataset is written down. Here a flag wins over the model.
 OF_THE_DATASET = {
     *("task", "space", "condition_column", "slice_time_ref", "onsets", "attach_to", "trial_target"),
-    *(StopSignalOptions.model_fields.keys() - {"paradigm"}),
+    *("stop_signal_values", "stop_signal_columns"),
 }
 
 

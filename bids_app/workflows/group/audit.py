@@ -118,8 +118,12 @@ def _weigh(
         name: {"kind": confounders[name].kind} | {key: getattr(one, key) for key in COLUMNS}
         for name, one in verdicts.items()
     }
+    confounds_only = estimate(target, labels, only, table, SHARED_TRAINING, seed)
+    # Balanced confounders score below chance when they are cross-validated. That is no gain.
+    if confounds_only[metric]["value"] < (0 if target.numeric else 0.5):
+        only = as_held_out(target, np.zeros_like(jointly))
     report: dict[str, Any] = {
-        "confounds_only": estimate(target, labels, only, table, SHARED_TRAINING, seed),
+        "confounds_only": confounds_only,
         "flagged": [name for name, one in verdicts.items() if one.flagged],
         "metric": metric,
         "with_brain": estimate(target, labels, both, table, SHARED_TRAINING, seed)[metric],

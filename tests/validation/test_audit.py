@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.stats import binomtest, pearsonr, spearmanr
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bids_app.core.arrays import softmax
+from bids_app.core.columns import Edges
+from bids_app.core.samples import Block, Target
+from bids_app.models.calibration import fit_slope
+from bids_app.settings.model import Settings
+from bids_app.validation import confounding
+from bids_app.validation.assembly import build_pipeline
+from bids_app.validation.audit import motion_in_edges, predict_from_confounders
+from bids_app.validation.comparison import difference
+from bids_app.validation.evaluation import cross_validate
+from bids_app.validation.intervals import SHARED_TRAINING
+from bids_app.validation.plan import Plan
+from tests.support import array_problem
+
+CLASSES, NUMBER = Target("y", ("a", "b")), Target("y")
+
+
+def test_confounders_alone_score_as_scikit_learn_does():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 3 // 2
+    x = rng.normal(size=(300, 2)) + labels[:, None]
+    splits, named = Plan().splits({"unit": np.arange(300)}), {"a": x[:, 0], "b": x[:, 1]}
+    train, test = splits[0].train, splits[0].test
+    jointly, _, first, _ = predict_from_confounders(CLASSES, labels, named, splits)
+    for ours, own in ((jointly, x), (first, x[:, :1])):
+        theirs = LinearDiscriminantAnalysis(priors=[0.5, 0.5]).fit(own[train], labels[train])
+        odds = theirs.decision_function(own[test])
+        np.testing.assert_allclose(np.diff(ours[0, test])[:, 0], odds, rtol=0.03, atol=0.01)
+    y = x.sum(axis=1) + rng.normal(size=300)
+    theirs = make_pipeline(StandardScaler(), Ridge(1)).fit(x[train], y[train]).predict(x[test])
+    np.testing.assert_allclose(
+        predict_from_confounders(NUMBER, y, named, splits)[0, 0, test, 0], theirs
+    )
+
+
+@pytest.mark.parametrize("target", [CLASSES, NUMBER])
+@pytest.mark.parametrize("categorical", [False, True])
+def test_the_partial_test_finds_a_path_of_its_own_and_no_other(monkeypatch, target, categorical):
+    monkeypatch.setattr(confounding, "PERMUTATIONS", 19)
+    rng = np.random.default_rng(0)
+
+    def rejects(path):
+        y = rng.normal(size=60) if target.numeric else np.arange(60) % 2
+        confounder = np.tanh(2 * y) + 0.7 * rng.normal(size=60)
+        confounder = np.digitize(confounder, [0, 1]) if categorical else confounder
+        scores = 2 * np.tanh(y) + path * confounder + rng.normal(size=60)
+        confounder = confounder.astype(str) if categorical else confounder
+        return confounding.partial_confounder_p(target, y, scores[:, None], confounder, rng) <= 0.05
+
+    assert binomtest(sum(rejects(0) for _ in range(100)), 100, 0.05, "greater").pvalue > 0.05
+    assert sum(rejects(1.5) for _ in range(10)) >= 9
+
+
+def test_motion_in_edges_matches_scipy_with_gaps():
+    rng = np.random.default_rng(0)
+    motion, edges = rng.random(40), Edges(tuple("abcdef"), rng.normal(size=(6, 3)))
+    values = rng.normal(size=(40, 6, 6)) + 2 * motion[:, None, None] * rng.random((6, 6))
+    values[3, 0], motion[7] = np.nan, np.nan
+    columns = values[:, *edges.pairs].T
+    tests = [pearsonr(c[ok], motion[ok]) for c in columns for ok in [np.isfinite(c + motion)]]
+    r, p = np.array(tests).T
+    lengths = np.linalg.norm(np.subtract(*edges.coordinates[np.array(edges.pairs)]), axis=1)
+    assert motion_in_edges(Block("c", values, edges, "covariance"), motion) == pytest.approx(
+        {
+            "median_absolute_r": np.median(np.abs(r)),
+            "share_significant": np.mean(p < 0.05),
+            "distance_r": spearmanr(lengths, r)[0],
+        }
+    )
+
+
+def test_equally_good_analyses_seldom_differ_and_unequal_ones_do():
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+
+    def p(*effects):
+        features = [rng.normal(size=(40, 20)) + effect * labels[:, None] for effect in effects]
+        repeats = [cross_validate(array_problem(x, labels, repeats=1), 0).repeats for x in features]
+        return difference(CLASSES, labels, *repeats, np.arange(40), SHARED_TRAINING, 0)["p"]
+
+    for effect in (0, 0.3):
+        rejected = sum(p(effect, effect) <= 0.05 for _ in range(40))
+        assert binomtest(rejected, 40, 0.05, "greater").pvalue > 0.05
+    assert p(1, 0) < 0.05
+
+
+@pytest.mark.parametrize("model", ["ridge", "svm"])
+def test_a_balanced_covariate_does_not_make_noise_look_certain(model):
+    """Residuals sum to zero in each sex, which tells a careless inner loop the held-out label."""
+    rng, labels = np.random.default_rng(0), np.arange(24) % 2
+    table = {"covariate:sex": np.array(["F", "M"])[np.arange(24) // 2 % 2]}
+    confidences = []
+    for _ in range(10):
+        x = rng.normal(size=(24, 2000))
+        problem = array_problem(x, labels, table, covariates=["sex"], model=model)
+        final, _ = problem.pipeline.fit(problem.samples, labels)
+        new = array_problem(rng.normal(size=x.shape), labels, table).samples
+        confidences.append(problem.pipeline.predict(final, new).probabilities.max(axis=1).mean())
+    assert np.mean(confidences) < 0.58
+
+
+@pytest.mark.parametrize(("n_classes", "effect"), [(2, 1), (2, 20), (4, 1), (4, 20), (8, 5)])
+def test_the_slope_minimises_the_log_loss(n_classes, effect):
+    members = np.tile(np.eye(n_classes), (10, 1))
+    scores = np.random.default_rng(0).normal(size=members.shape) + effect * members
+    targets = (10 * members + 1) / (10 + n_classes)
+    best = minimize_scalar(
+        lambda slope: -(targets * np.log(softmax(slope * scores))).sum(), bounds=(0, 10)
+    )
+    assert fit_slope(scores, members.argmax(axis=1)) == pytest.approx(best.x, rel=1e-3)
+
+
+def test_ridge_gives_the_weight_to_the_family_with_the_signal():
+    rng, labels = np.random.default_rng(0), np.arange(80) % 2
+    signal = array_problem(rng.normal(size=(80, 5)) + labels[:, None], labels, repeats=1)
+    noise = array_problem(rng.normal(size=(80, 5)), labels).samples.blocks["glm"]
+    blocks = {"noise": replace(noise, family="noise"), **signal.samples.blocks}
+    pipeline = build_pipeline(Settings(), signal.pipeline.learner, blocks, {"glm": [], "noise": []})
+    final, rows = pipeline.fit(replace(signal.samples, blocks=blocks), labels)
+    assert final.parts["learner"].params["families"]["glm"] > 0.9
+    learner, labellings = pipeline.learner, signal.labellings(range(6))
+    singly = [learner.predict(learner.fit(rows, one), rows).scores for one in labellings]
+    np.testing.assert_allclose(learner.score_labellings(rows, labellings, rows), singly, atol=1e-3)
