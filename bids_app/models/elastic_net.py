@@ -31,7 +31,7 @@ class SparseScore:
         return matrix[:, self.active] @ self.weights + self.intercept
 
 
-def number_score(solution: Solution, scales: Array, centred: Array, mean: float) -> SparseScore:
+def _number_score(solution: Solution, scales: Array, centred: Array, mean: float) -> SparseScore:
     """The prediction of a number from the solution for its ``centred`` values."""
     weights = solution.gain(centred) * solution.weights * scales[solution.active]
     return SparseScore(solution.active, weights, mean)
@@ -71,7 +71,7 @@ class ElasticNet(LinearLearner):
         return np.array(scores).mT * self._sides
 
     def cost(self, n_samples: int, n_features: int) -> float:
-        count = min(self._count(n_features), n_features)
+        count = min(self.count(n_features), n_features)
         each = (
             1.5e6 + 0.3 * n_samples * n_features + 0.15 * n_samples * count * min(n_samples, count)
         )
@@ -102,7 +102,7 @@ class ElasticNet(LinearLearner):
         """One score serves both of two classes."""
         return np.array([-0.5, 0.5] if self.target.n_scores == 2 else [1.0])
 
-    def _count(self, n_features: int) -> int:
+    def count(self, n_features: int) -> int:
         return self.active_voxels or default_active(n_features)
 
     def _solve(self, train: Samples, labellings: Array) -> list[list[SparseScore]]:
@@ -113,10 +113,10 @@ class ElasticNet(LinearLearner):
             targets = one_hot(labellings, n_scores).mT[:, int(n_scores == 2) :]
         flat, scales = targets.reshape(-1, len(train)), unit_scales(matrix)
         means = flat.mean(axis=1)
-        centred, count = flat - means[:, None], self._count(train.n_features)
+        centred, count = flat - means[:, None], self.count(train.n_features)
         solutions = solve_elastic_net(matrix, scales, centred, self.l2_weight, count=count)
         scores = [
-            number_score(solution, scales, own, mean)
+            _number_score(solution, scales, own, mean)
             if self.target.numeric
             else self._class_score(solution, matrix, scales, own)
             for solution, own, mean in zip(solutions, centred, means, strict=True)

@@ -36,10 +36,13 @@ class Line:
     weights: Array
     residual: Array
     correlations: Array
+    l2: float
 
     def signs_at(self, threshold: float) -> Array:
         """The signs that it implies. Where they are its own, it is the exact solution."""
-        return self.signs_near(at(self.correlations, threshold), threshold)
+        signs = self.signs_near(at(self.correlations, threshold), threshold)
+        # Near the lasso, X'r rounds away a small weight.
+        return np.where(signs * at(self.weights, threshold) < 0, 0.0, signs)
 
     def signs_near(self, correlations: Array, threshold: float) -> Array:
         """The signs for any X'r. A column on the threshold, to rounding, keeps its own."""
@@ -51,6 +54,9 @@ class Line:
         closest to ``near``."""
         offset, slope = self.correlations
         offset, slope = np.concatenate([offset, -offset]), np.concatenate([slope, -slope]) - 1
+        active = np.flatnonzero(self.signs)
+        own = active + len(self.signs) * (self.signs[active] < 0)
+        offset[own], slope[own] = self.signs[active] * self.weights[:, active]
         crossing = offset * slope < 0
         knots, entering = -offset[crossing] / slope[crossing], slope[crossing] > 0
         order = knots.argsort()
@@ -58,7 +64,7 @@ class Line:
         counts = np.concatenate([[(offset > 0).sum()], 2 * entering[order] - 1]).cumsum()
         # Identical columns enter together, so a count may be out of reach.
         misses = np.abs(counts - count - 0.25) + len(knots) * (counts == 0)
-        misses[:-1][knots[1:] <= knots[:-1] * (1 + 2 * NUDGE)] = np.inf
+        misses[:-1][knots[1:] <= knots[:-1] * (1 + 2 * max(NUDGE, STAYING / self.l2))] = np.inf
         best = np.flatnonzero(misses == misses.min())
         return float(knots[best[np.abs(knots[best] - near).argmin()]]) * (1 + NUDGE)
 
@@ -104,7 +110,7 @@ class WorkingSet:
             correlations = np.stack([columns @ one for one in residual])
             correlations[:, active] = l2 * weights[:, active]
             correlations[1] += signs
-        return Line(signs, weights, residual, correlations)
+        return Line(signs, weights, residual, correlations, l2)
 
     def _outer_product(self, active: Array) -> Array:
         """XX' of the active columns, updated by those that came and went."""
@@ -159,7 +165,7 @@ def solve_working_set(
     best, misses = (np.inf, line, threshold), 0
     while misses < 2:
         signs = line.signs_at(threshold := aim(line, threshold))
-        if not (changes := np.count_nonzero(signs != line.signs)):
+        if not (changes := int(np.count_nonzero(signs != line.signs))):
             return line, threshold
         if changes < best[0]:
             best = (changes, line, threshold)

@@ -119,7 +119,7 @@ class _Fit:
         if not len(self.members) and self.stages[0] < SMALL_L2:
             self.lowest = LEAST_L1_SHARE * correlations.max(initial=0)
         correlations[self.members] = 0
-        outside = np.count_nonzero(correlations > self.threshold * (1 - MARGIN))
+        outside = int(np.count_nonzero(correlations > self.threshold * (1 - MARGIN)))
         if outside:
             self._admit(correlations, outside)
         elif len(self.stages) > 1 and len(self.members):
@@ -136,9 +136,9 @@ class _Fit:
 
     def _admit(self, correlations: Array, outside: int) -> None:
         """Add the columns above the threshold, up to a limit, and some that are close to it."""
-        size = self.count or max(np.count_nonzero(self.signs), min(len(self.residual), 500))
+        size = self.count or max(int(np.count_nonzero(self.signs)), min(len(self.residual), 500))
         number = min(outside + size // 4, size if len(self.members) else size + size // 2) + 20
-        number = min(number, np.count_nonzero(correlations))
+        number = min(number, int(np.count_nonzero(correlations)))
         new = np.sort(np.argpartition(correlations, -number)[-number:])
         self.work.add(self.matrix.T[new] * self.scales[new, None])
         self.members = np.concatenate([self.members, new])

@@ -29,8 +29,8 @@ class SparseOptions(OptionGroup):
     )
     attach_to: str | None = option(
         None,
-        "Move each value of the variable, such as a rating, to the last stimulus before it: an "
-        "event of this condition, or with a value in this column.",
+        "Move each value of --predict-timeseries or --trial-target, such as a rating, to the last "
+        "stimulus before it: an event of this condition, or with a value in this column.",
         "STIMULUS",
     )
     variable_lag: float | None = option(

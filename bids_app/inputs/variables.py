@@ -1,0 +1,123 @@
+"""A quantity that varies over a run: a condition, a column of the events, or a recording."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import DataError, UsageError
+from bids_app.core.labels import to_label
+from bids_app.inputs.events import attached_to
+from bids_app.inputs.numerals import numbers, parse_numbers
+from bids_app.inputs.recordings import Recording, find_recordings
+from bids_app.inputs.roots import raw_root
+from bids_app.inputs.runs import RunData
+from bids_app.inputs.tables import find_column
+
+#: Recordings are averaged over steps of this many seconds.
+STEP = 0.25
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stretches of time (seconds), each with a value, which is NaN where it is unknown.
+
+    They are a condition's events, the trials of a column, or a recording's steps. ``reports``
+    has the onsets and durations ``(2, n)`` of the rows that values were moved from.
+    """
+
+    name: str
+    source: Literal["condition", "events", "recording"]
+    onsets: Array
+    durations: Array
+    values: Array
+    reports: Array | None = None
+
+
+def read_variable(data: RunData, name: str, attach_to: str | None = None) -> Variable | None:
+    """The variable of this name, looked for in the order above; none if the run lacks it."""
+    variable = _from_events(data, name) or _from_recordings(data, name)
+    if variable and attach_to:
+        return _attached(variable, attach_to, data)
+    return variable
+
+
+def variable_names(data: RunData) -> list[str]:
+    """What a run offers to predict."""
+    events, names = data.events, []
+    if events is not None:
+        names += sorted(set(events["condition"]) - {""})
+        others = events.drop(columns=["onset", "duration", "condition"]).select_dtypes(object)
+        names += [name for name in others if np.isfinite(parse_numbers(others[name])).any()]
+    return names + [name for recording in _recordings(data) for name in recording.columns]
+
+
+def _recordings(data: RunData) -> list[Recording]:
+    return find_recordings(raw_root(data.settings.bids_dir), data.run)
+
+
+def _same(first: str, second: str) -> bool:
+    return to_label(first).casefold() == to_label(second).casefold()
+
+
+def _rows_of(events: pd.DataFrame, name: str) -> tuple[pd.DataFrame, str | None]:
+    """The events of a condition; or else those with a value in a column, and that column."""
+    own = events["condition"].str.casefold() == to_label(name).casefold()
+    if own.any() or (column := find_column(events, name)) in (None, "onset", "duration"):
+        return events[own], None
+    return events[(events[column] != "") & events[column].notna()], column
+
+
+def _from_events(data: RunData, name: str) -> Variable | None:
+    if data.events is None:
+        return None
+    rows, column = _rows_of(data.events, name)
+    if rows.empty:
+        return None
+    onsets, durations = rows["onset"].to_numpy(float), rows["duration"].to_numpy(float)
+    if column is None:
+        return Variable(
+            rows["condition"].iloc[0], "condition", onsets, durations, np.ones(len(rows))
+        )
+    values = numbers(rows[column].astype(str), data.run.events)
+    return Variable(column, "events", onsets, durations, values)
+
+
+def _from_recordings(data: RunData, name: str) -> Variable | None:
+    for recording in _recordings(data):
+        if column := next((one for one in recording.columns if _same(one, name)), None):
+            seconds = data.n_volumes * data.repetition_time
+            edges = STEP * np.arange(np.ceil(seconds / STEP) + 1)
+            values = recording.averaged(column, edges)
+            if not np.isfinite(values).any():
+                raise DataError(
+                    f"{recording.path} has no value of '{column}' within the run's {seconds:g} s. "
+                    "Check its StartTime and SamplingFrequency."
+                )
+            return Variable(column, "recording", edges[:-1], np.diff(edges), values)
+    return None
+
+
+def _attached(variable: Variable, stimulus: str, data: RunData) -> Variable:
+    """The stimuli, each with the value that came before the next stimulus did."""
+    if variable.source != "events" or data.events is None:
+        raise UsageError(
+            f"--attach-to moves the values of a column of the events, and '{variable.name}' is a "
+            f"{variable.source}. Leave it out."
+        )
+    path, reported = data.run.events, _rows_of(data.events, variable.name)[0]
+    assert path is not None
+    given = pd.Series(variable.values, reported.index).reindex(data.events.index)
+    rows = _rows_of(data.events, stimulus)[0]
+    values = attached_to(stimulus, given, data.events, path)[rows.index].to_numpy(float)
+    onsets = rows["onset"].to_numpy(float)
+    if np.isfinite(values).sum() < (variable.onsets > onsets.min(initial=np.inf)).sum():
+        raise DataError(
+            f"{path}: one '{stimulus}' is followed by several values of '{variable.name}'. "
+            "Give --attach-to an event that precedes each."
+        )
+    reports = np.stack([variable.onsets, variable.durations])[:, ~np.isin(variable.onsets, onsets)]
+    durations = rows["duration"].to_numpy(float)
+    return replace(variable, onsets=onsets, durations=durations, values=values, reports=reports)

@@ -1,0 +1,1 @@
+"""Predicting a time-varying variable from one subject's voxels."""

@@ -1,0 +1,205 @@
+"""Pain predicted a second way: decode the stimulus, and pass it through the pain equation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array, ratio
+from bids_app.core.errors import DataError
+from bids_app.core.findings import Findings
+from bids_app.inputs.variables import STEP, Variable
+from bids_app.models.pain import PainModel, fit_pain_model
+from bids_app.validation.loop import Problem
+from bids_app.validation.nested import inner_scores
+from bids_app.workflows.timeseries.accuracy import Validated, held_out, metrics_of
+from bids_app.workflows.timeseries.problems import Decoding, Scan
+
+#: The stimulus at one time is read from its decoded response at these later times (seconds).
+READ_AT = np.arange(-4.0, 13.0, 2.0)
+
+
+def predict_pain(
+    decoding: Decoding, validated: Validated, scans: Sequence[Scan]
+) -> tuple[dict[str, Array], Findings]:
+    """The held-out predictions ``dynamics`` and ``combined``, and what was learned.
+
+    The equation, the reading of the decoded stimulus and the weight of the combination all come
+    from a fold's training rows, the last two from predictions held out within those.
+    """
+    problem, rating, direct = decoding.problem, decoding.problem.labels, validated.scores[:, 0]
+    pain = (_Trials if decoding.unit == "trial" else _Recordings)(problem, scans)
+    stimulus_problem = replace(problem, labels=pain.stimulus)
+    decoded = held_out(stimulus_problem)
+    dynamics, combined, ceiling = np.empty((3, len(rating)))
+    weights = []
+    for split in problem.splits:
+        train, test = split.train, split.test
+        both = np.stack([rating[train], pain.stimulus[train]])
+        inner = inner_scores(
+            problem.pipeline.learner, problem.plan, problem.samples.take(train), both
+        )
+        inner_direct, inner_decoded = inner[..., 0]
+        model = pain.fit(train)
+        reading = pain.fit_reading(train, inner_decoded)
+        inner_dynamics = pain.from_decoded(model, reading, train, inner_decoded)
+        line = np.linalg.lstsq(_with_constant(inner_dynamics), rating[train])[0]
+        apart = _with_constant(inner_dynamics) @ line - inner_direct
+        weights.append(
+            float(ratio(apart @ (rating[train] - inner_direct), apart @ apart).clip(0, 1))
+        )
+        driven = pain.from_decoded(model, reading, test, decoded[test, 0])
+        dynamics[test] = _with_constant(driven) @ line
+        combined[test] = direct[test] + weights[-1] * (dynamics[test] - direct[test])
+        ceiling[test] = pain.from_known(model, test)
+
+    parameters = asdict(pain.fit(np.arange(len(rating))))
+    about = {
+        "stimulus": _stimulus(scans[0]).name,
+        "parameters": {name.rstrip("_"): value for name, value in parameters.items()},
+        "weight": float(np.mean(weights)),
+        "stimulus_decoding": metrics_of(stimulus_problem, decoded),
+        "known_stimulus": metrics_of(problem, validated.as_scores(ceiling)),
+    }
+    return {"dynamics": dynamics, "combined": combined}, Findings({"pain_dynamics": about})
+
+
+def _with_constant(values: Array) -> Array:
+    return np.column_stack([values, np.ones(len(values))])
+
+
+def _stimulus(scan: Scan) -> Variable:
+    assert scan.timeline.stimulus is not None
+    return scan.timeline.stimulus
+
+
+class _Pain(ABC):
+    """The equation over a problem's rows. ``stimulus`` is what is decoded for each row."""
+
+    stimulus: Array
+
+    @abstractmethod
+    def fit(self, rows: Array) -> PainModel:
+        """The equation, from the true stimulus and ratings of these rows."""
+
+    @abstractmethod
+    def fit_reading(self, rows: Array, decoded: Array) -> Array:
+        """Coefficients that turn the decoded stimulus, which is shrunken, into the true one."""
+
+    @abstractmethod
+    def from_decoded(self, model: PainModel, reading: Array, rows: Array, decoded: Array) -> Array:
+        """These rows' ratings, from their decoded stimulus."""
+
+    @abstractmethod
+    def from_known(self, model: PainModel, rows: Array) -> Array:
+        """These rows' ratings, from the true stimulus."""
+
+
+class _Trials(_Pain):
+    """Each trial starts from rest under a constant stimulus, and is rated at its peak."""
+
+    def __init__(self, problem: Problem, scans: Sequence[Scan]) -> None:
+        table = problem.samples.table
+        trials = [
+            (_stimulus(scans[r]), p) for r, p in zip(table["run"], table["place"], strict=True)
+        ]
+        self.ratings = problem.labels
+        self.stimulus = np.array([own.values[place] for own, place in trials])
+        self.durations = np.array([own.durations[place] or 1.0 for own, place in trials])
+        self.times = np.arange(0, self.durations.max() + 2 * STEP, STEP)
+
+    def _held(self, levels: Array) -> Array:
+        return np.tile(levels, (len(self.times), 1))
+
+    def _peaks(self, pain: Array, rows: Array) -> Array:
+        during = self.times[:, None] <= self.durations[rows].clip(STEP)
+        return (np.moveaxis(pain, 0, -2) * during).max(axis=-2)
+
+    def fit(self, rows: Array) -> PainModel:
+        held = self._held(self.stimulus[rows])
+        return fit_pain_model(held, STEP, lambda p: self._peaks(p, rows), self.ratings[rows])
+
+    def fit_reading(self, rows: Array, decoded: Array) -> Array:
+        return np.linalg.lstsq(_with_constant(decoded), self.stimulus[rows])[0]
+
+    def from_decoded(self, model: PainModel, reading: Array, rows: Array, decoded: Array) -> Array:
+        return self._peaks(
+            model.simulate(self._held(_with_constant(decoded) @ reading), STEP), rows
+        )
+
+    def from_known(self, model: PainModel, rows: Array) -> Array:
+        return self._peaks(model.simulate(self._held(self.stimulus[rows]), STEP), rows)
+
+
+class _Recordings(_Pain):
+    """Each run starts from rest. The pain is then delayed and filtered as the rating was."""
+
+    def __init__(self, problem: Problem, scans: Sequence[Scan]) -> None:
+        if scans[0].timeline.variable.source != "recording":
+            raise DataError(
+                f"{scans[0].timeline.data.run.events}: the events are too close together for "
+                "--pain-dynamics to take them as trials. Give them as a _stim recording."
+            )
+        self.scans, self.table = scans, problem.samples.table
+        longest = max(len(scan.timeline.known) for scan in scans)
+        self.times = STEP * (np.arange(longest) + 0.5)
+        self.true = self._side_by_side([s.timeline.filled(_stimulus(s)) for s in scans])
+        self.ratings = self._side_by_side([s.timeline.filled(s.timeline.variable) for s in scans])
+        self.stimulus = self._as_rows(self.true)
+
+    def _side_by_side(self, series: Sequence[Array]) -> Array:
+        padded = [np.pad(own, (0, len(self.times) - len(own)), "edge") for own in series]
+        return np.column_stack(padded)
+
+    def _as_rows(self, series: Array) -> Array:
+        """From ``(times, runs)`` to the problem's rows."""
+        delayed = [
+            scan.timeline.responses @ own[: len(scan.timeline.known), None]
+            for scan, own in zip(self.scans, series.T, strict=True)
+        ]
+        return np.concatenate([s.clean(own) for s, own in zip(self.scans, delayed, strict=True)])[
+            :, 0
+        ]
+
+    def _steps_of(self, rows: Array) -> Array:
+        """Flags ``(times, runs)`` of the recorded steps that lie within these rows' volumes."""
+        flags = np.zeros(self.true.shape, dtype=bool)
+        for run, scan in enumerate(self.scans):
+            known, places = scan.timeline.known, self.table["place"][rows]
+            volumes = self.times[: len(known)] // scan.timeline.data.repetition_time
+            flags[: len(known), run] = known & np.isin(
+                volumes, places[self.table["run"][rows] == run]
+            )
+        return flags
+
+    def _lagged(self, rows: Array, decoded: Array) -> Array:
+        """``(times, runs, lags + 1)``: the decoded series, zero off these rows, and a constant."""
+        lagged = np.ones((*self.true.shape, len(READ_AT) + 1))
+        for run, scan in enumerate(self.scans):
+            data, own = scan.timeline.data, self.table["run"][rows] == run
+            series = np.zeros(data.n_volumes)
+            series[self.table["place"][rows][own]] = decoded[own]
+            lagged[:, run, :-1] = np.interp(self.times[:, None] + READ_AT, data.frame_times, series)
+        return lagged
+
+    def fit(self, rows: Array) -> PainModel:
+        steps = self._steps_of(rows)
+        runs = steps.any(axis=0)
+        return fit_pain_model(
+            self.true[:, runs],
+            STEP,
+            lambda pain: pain.swapaxes(0, 1)[:, steps[:, runs]],
+            self.ratings[steps],
+        )
+
+    def fit_reading(self, rows: Array, decoded: Array) -> Array:
+        """A filter, which also undoes the delay and smooths what the equation differentiates."""
+        steps = self._steps_of(rows)
+        return np.linalg.lstsq(self._lagged(rows, decoded)[steps], self.true[steps], 1e-6)[0]
+
+    def from_decoded(self, model: PainModel, reading: Array, rows: Array, decoded: Array) -> Array:
+        return self._as_rows(model.simulate(self._lagged(rows, decoded) @ reading, STEP))[rows]
+
+    def from_known(self, model: PainModel, rows: Array) -> Array:
+        return self._as_rows(model.simulate(self.true, STEP))[rows]

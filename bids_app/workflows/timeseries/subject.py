@@ -1,0 +1,140 @@
+"""One subject's analysis: validate over the runs, then add what the settings ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array
+from bids_app.core.errors import counted
+from bids_app.core.findings import Findings, ResultTable
+from bids_app.inputs.bold import Series
+from bids_app.settings.model import Settings
+from bids_app.workflows.group.results import in_words, model_maps
+from bids_app.workflows.timeseries import accuracy
+from bids_app.workflows.timeseries.pain import predict_pain
+from bids_app.workflows.timeseries.problems import (
+    Decoding,
+    Scan,
+    common_voxels,
+    over_trials,
+    over_volumes,
+)
+from bids_app.workflows.timeseries.spread import describe_spread
+from bids_app.workflows.timeseries.stability import describe_stability
+from bids_app.workflows.timeseries.timeline import Timeline
+
+
+def analyse_subject(runs: Sequence[tuple[Timeline, Series]], settings: Settings) -> Findings:
+    """Trials, where the variable has them, are what is scored: over volumes, telling on from off
+    would pass for decoding."""
+    blocks = settings.folds if len(runs) == 1 else 1
+    scans = [Scan(timeline, series, timeline.segments(blocks)) for timeline, series in runs]
+    voxels = common_voxels(scans)
+    decoding = volumes = over_volumes(scans, voxels, settings)
+    if all(scan.timeline.has_trials for scan in scans):
+        decoding = over_trials(scans, volumes.problem, settings)
+    validated = accuracy.validate(decoding.problem, settings)
+    findings = _describe(decoding, validated, scans, settings)
+    findings.add(_explain(validated))
+    findings.add(_compare(decoding, validated, scans, settings))
+    if decoding is not volumes:
+        findings.add(_describe_volumes(volumes, scans))
+    if settings.stability_l2:
+        findings.add(describe_stability(decoding.problem, voxels, settings))
+    if settings.removal_curve:
+        findings.add(describe_spread(validated, scans, voxels, settings))
+    return findings
+
+
+def _describe(
+    decoding: Decoding, validated: accuracy.Validated, scans: Sequence[Scan], settings: Settings
+) -> Findings:
+    cv, samples, variable = validated.cv, decoding.problem.samples, scans[0].timeline.variable
+    scheme = "runs" if len(scans) > 1 else "blocks"
+    findings = Findings(
+        {
+            "variable": variable.name,
+            "source": variable.source,
+            "unit": decoding.unit,
+            "n_runs": len(scans),
+            "n_samples": len(samples),
+            "n_voxels": samples.n_features,
+            "validation": {
+                "scheme": scheme,
+                "folds": len(cv.splits),
+                "permutations": cv.n_permutations,
+                "gap": settings.time_gap if scheme == "blocks" else None,
+            },
+            "cv": cv.metrics,
+        }
+    )
+    findings.summary += [
+        f"Predicted {variable.name} in {counted(len(samples), decoding.unit)} of "
+        f"{counted(len(scans), 'run')} from {samples.n_features} voxels.",
+        f"Held-out {scheme} ({len(cv.splits)} folds, {cv.n_permutations} shifts): "
+        f"{in_words(cv.metrics)}.",
+    ]
+    if cv.null:
+        meaning = "Each statistic for the observed variable (permutation 0) and for shifted ones."
+        rows = {"permutation": np.arange(cv.n_permutations + 1), **cv.null}
+        findings.tables["null"] = ResultTable(rows, meaning)
+    if variable.source == "events" and decoding.unit == "volume":
+        findings.warnings.append(
+            "The events are too close together to be scored one by one. Judge r and p against the "
+            "model that knows only the timing."
+        )
+    return findings
+
+
+def _explain(validated: accuracy.Validated) -> Findings:
+    pipeline, final, prepared = validated.problem.pipeline, validated.final, validated.prepared
+    folds = [model.parts["learner"] for model in validated.cv.models]
+    found = pipeline.learner.explain(
+        final.parts["learner"], folds, prepared, validated.problem.labels
+    )
+    maps = [*model_maps(pipeline, final, prepared), *found.maps]
+    return replace(found, maps=[replace(one, contrast="") for one in maps])
+
+
+def _compare(
+    decoding: Decoding, validated: accuracy.Validated, scans: Sequence[Scan], settings: Settings
+) -> Findings:
+    """The predictions, beside those of every other model."""
+    findings = Findings()
+    others: dict[str, Array] = {}
+    if decoding.timing:
+        others["timing_baseline"] = accuracy.held_out(decoding.timing)
+    if settings.regression_baselines:
+        others |= accuracy.baseline_scores(decoding.problem, settings)
+    if settings.pain_dynamics:
+        predictions, findings = predict_pain(decoding, validated, scans)
+        others |= {name: validated.as_scores(own) for name, own in predictions.items()}
+    compared = {name: accuracy.metrics_of(decoding.problem, own) for name, own in others.items()}
+    findings.metrics["comparisons"] = compared
+    findings.summary += [
+        f"{accuracy.COMPARISONS[name]}: {in_words({'r': own['r']})}."
+        for name, own in compared.items()
+    ]
+    timing = compared.get("timing_baseline", {}).get("r", {"value": -np.inf})["value"]
+    if 0 < validated.cv.metrics["r"]["value"] <= timing:
+        findings.warnings.append("The timing alone predicts as well as the voxels do.")
+    findings.tables["predictions"] = accuracy.prediction_table(
+        decoding.problem, validated.scores, others, scans
+    )
+    return findings
+
+
+def _describe_volumes(volumes: Decoding, scans: Sequence[Scan]) -> Findings:
+    assert volumes.timing is not None
+    scores, timing = accuracy.held_out(volumes.problem), accuracy.held_out(volumes.timing)
+    metrics = {
+        "cv": accuracy.metrics_of(volumes.problem, scores),
+        "timing_baseline": accuracy.metrics_of(volumes.problem, timing),
+    }
+    others = {"timing_baseline": timing}
+    sentence = "Volume by volume, r is {:.2f}, and {:.2f} from telling on from off alone.".format(
+        *(own["r"]["value"] for own in metrics.values())
+    )
+    table = accuracy.prediction_table(volumes.problem, scores, others, scans)
+    return Findings({"volumes": metrics}, {"timeseries": table}, summary=[sentence])

@@ -1,0 +1,221 @@
+import gzip
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_app.core.columns import Grid, Voxels
+from bids_app.validation.time_plan import RunLabels, TimePlan
+from bids_app.workflows.timeseries.stability import spatial_spread
+from tests.support import Analysis, volume
+from tests.time_series import N_VOXELS, pattern, write_recorded
+
+PLAIN = ("--denoise", "none", "--smoothing-fwhm", "0")
+UNTESTED = ("--permutations", "0")
+
+
+@pytest.fixture
+def predict(command, tmp_path):
+    """Predict a variable of the dataset in ``tmp_path / "bids"``, into a folder of its own."""
+
+    def run(variable, *options, expect=0):
+        out = tmp_path / "out"
+        shutil.rmtree(out, ignore_errors=True)
+        asked = ("--predict-timeseries", variable, *PLAIN, *options)
+        call = command(tmp_path / "bids", out, "participant", *asked, expect=expect)
+        return call.err if expect else Analysis(out / "sub-01/func")
+
+    return run
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    rng = np.random.default_rng(0)
+    write_recorded(tmp_path / "bids", pattern(30, rng), rng)
+    return tmp_path / "bids"
+
+
+def test_real_houses_are_decoded_and_an_unrelated_variable_is_not(data, command, tmp_path):
+    bids_dir, out = shutil.copytree(data / "haxby", tmp_path / "bids"), tmp_path / "out"
+    rng = np.random.default_rng(0)
+    for path in sorted(bids_dir.glob("sub-1/func/*_events.tsv")):
+        walk = pd.Series(rng.normal(size=310).cumsum())
+        walk.to_csv(str(path).replace("events.tsv", "stim.tsv.gz"), index=False, header=False)
+    about = {"SamplingFrequency": 1, "StartTime": 0, "Columns": ["walk"]}
+    (bids_dir / "task-objects_stim.json").write_text(json.dumps(about))
+    options = ("--denoise", "motion", "--smoothing-fwhm", "0", "--permutations", "39")
+    for name in ("house", "walk"):
+        command(bids_dir, out, "participant", "--predict-timeseries", name, *options)
+    house, walk = (
+        json.loads((out / f"sub-1/func/sub-1_task-objects_desc-{name}_metrics.json").read_text())
+        for name in ("house", "walk")
+    )
+    assert house["cv"]["r"]["value"] > 0.5
+    assert house["cv"]["r"]["p"] == 1 / 40
+    assert abs(walk["cv"]["r"]["value"]) < 0.2
+    assert walk["cv"]["r"]["p"] > 0.05
+
+
+def test_whole_runs_are_held_out_and_the_planted_voxels_found(recorded, predict):
+    result = predict("State", "--active-voxels", "30", "300", "--regression-baselines", *UNTESTED)
+    table, compared = result.table("predictions"), result.metrics["comparisons"]
+    assert (table.groupby("run")["fold"].nunique() == 1).all()
+    assert table["score"].corr(table["observed"]) == pytest.approx(result.value("r"), abs=1e-6)
+    assert result.value("r") > compared["unregularised"]["r"]["value"] > 0.5
+    assert compared["lasso"]["r"]["value"] > 0.85
+    assert volume(result.folder, "*stat-selection*.nii.gz")[:30].min() == 1
+
+
+def test_a_wrong_delay_costs_accuracy(recorded, predict):
+    right, wrong = (predict("state", "--variable-lag", s, *UNTESTED).value("r") for s in (5, 20))
+    assert right > 0.7 > 0.4 > wrong
+
+
+def test_filtering_a_lone_run_gives_noise_no_skill(tmp_path, predict):
+    scores = []
+    for seed in range(10):
+        write_recorded(tmp_path / "bids", np.zeros(N_VOXELS), np.random.default_rng(seed), 1, 200)
+        result = predict("state", "--high-pass-period", "40", "--active-voxels", "600", *UNTESTED)
+        scores.append(result.value("r"))
+    assert result.metrics["validation"]["scheme"] == "blocks"
+    assert abs(np.mean(scores)) < 0.08
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runs", [1, 3])
+def test_autocorrelated_noise_is_rejected_at_the_nominal_rate(tmp_path, predict, runs):
+    p_values = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        write_recorded(tmp_path / "bids", pattern(200, rng), rng, runs, 180 // runs)
+        result = predict("other", "--permutations", "19", "--active-voxels", "20")
+        p_values.append(result.metrics["cv"]["r"]["p"])
+    print("NULL", runs, np.mean(np.array(p_values) <= 0.05), np.mean(p_values))
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.11
+    assert np.mean(p_values) == pytest.approx(0.525, abs=0.09)
+
+
+def test_blocks_of_one_run_are_kept_a_gap_apart():
+    time = 2.0 * np.arange(100)
+    table = {"run": np.zeros(100), "time": time, "segment": time // 40}
+    splits = TimePlan(gap=10).splits(table)
+    assert sorted(np.concatenate([split.test for split in splits])) == list(range(100))
+    assert [np.abs(time[s.train, None] - time[s.test]).min() for s in splits] == [12] * 5
+
+
+def test_the_null_shifts_each_run_before_filtering_it():
+    values, centring = np.arange(8.0) ** 2, np.eye(8) - 1 / 8
+    plan = TimePlan(runs=[RunLabels(values, centring), RunLabels(values, np.eye(8)[:6])])
+    observed, *shifted = plan.labellings({}, values, range(30))
+    np.testing.assert_allclose(observed, np.r_[values - values.mean(), values[:6]])
+    for labels in shifted:
+        np.testing.assert_allclose(np.roll(labels[:8], -labels[:8].argmin()), observed[:8])
+    assert len({(labels[:8].argmin(), labels[8]) for labels in shifted}) > 15
+
+
+def test_a_local_signal_collapses_and_a_distributed_one_decays(tmp_path, predict):
+    rng, options = np.random.default_rng(0), ("--removal-curve", "--active-voxels", "50", *UNTESTED)
+    write_recorded(tmp_path / "bids", pattern(30, rng), rng)
+    local = predict("state", *options)
+    curve, rounds = local.table("curve")["r"], volume(local.folder, "*stat-round*.nii.gz")
+    assert curve[0] > 0.9 > 0.2 > curve[1:].max()
+    assert curve[0] == pytest.approx(local.value("r"), abs=1e-5)
+    assert (rounds[:30] == 1).all()
+    assert np.bincount(rounds.astype(int)).tolist() == [0] + [50] * 12
+    assert local.metrics["removal"]["half_round"] == 2
+    assert not volume(local.folder, "*stat-missed*.nii.gz")[:30].any()
+
+    write_recorded(tmp_path / "bids", 0.25 * pattern(N_VOXELS, rng), rng)
+    spread = predict("state", *options)
+    curve = spread.table("curve")["r"]
+    assert curve[6] > 0.8 * curve[0] > 0.4
+    assert spread.metrics["removal"]["missed_voxels"] > 100
+
+
+def test_overlap_grows_with_the_l2_weight(recorded, predict):
+    weights = ("--stability-l2", "0", "0.1", "2", "--active-voxels", "30")
+    table = predict("state", *weights, *UNTESTED).table("stability")
+    assert (np.diff(table["overlap"]) > 0).all()
+    assert table["overlap"].iloc[-1] > table["overlap"].iloc[0] + 0.2
+    assert table["r"].min() > 0.85
+
+
+def test_spatial_spread_runs_from_one_cube_to_a_cube_each():
+    voxels = Voxels(Grid((9, 3, 3), np.eye(4)), np.arange(81))
+    assert spatial_spread(np.isin(voxels.index, [0, 1, 11]) * 2.0, voxels) == 0
+    assert spatial_spread(np.isin(voxels.index, [0, 3, 6]) * -1.0, voxels) == pytest.approx(1)
+
+
+def test_the_group_level_averages_its_subjects(tmp_path, command, analyse):
+    bids_dir, out, rng = tmp_path / "bids", tmp_path / "out", np.random.default_rng(0)
+    for subject in range(7):
+        write_recorded(bids_dir, pattern(30, rng, start=subject), rng, 2, 60, f"0{subject}")
+    options = ("--recipe", "sparse-regression", "--active-voxels", "100", *PLAIN, *UNTESTED)
+    for name in ("state", "other"):
+        command(bids_dir, out, "participant", *options, "--predict-timeseries", name)
+    refused = command(bids_dir, out, "group", "--recipe", "sparse-regression", expect=64)
+    assert "other, state" in refused.err
+
+    group = analyse(bids_dir, out, "--predict-timeseries", "state")
+    own = [pd.read_table(path)["r"] for path in out.glob("sub-*/func/*desc-state_curve.tsv")]
+    np.testing.assert_allclose(group.table("curve")["r"], np.tanh(np.arctanh(own).mean(0)), 1e-5)
+    mean = group.metrics["timeseries"]["accuracy"]["elastic_net"]
+    assert mean["value"] == pytest.approx(np.tanh(np.arctanh(group.table("subjects")["r"]).mean()))
+    assert mean["p"] == pytest.approx(1 / 2**7, abs=0.008)
+    share = volume(group.folder, "*stat-selection*.nii.gz")
+    assert share[6:30].mean() > 0.95 > 0.2 > share[36:].mean()
+    unrelated = analyse(bids_dir, out, "--predict-timeseries", "other")
+    assert unrelated.metrics["timeseries"]["accuracy"]["elastic_net"]["p"] > 0.05
+
+
+def test_a_recording_is_aligned_by_its_start_time_and_its_gaps_are_censored(recorded, predict):
+    for path in recorded.glob("sub-01/func/*_stim.tsv.gz"):
+        lines = ["0\t0"] * 150 + gzip.decompress(path.read_bytes()).decode().splitlines()
+        lines[1000:1300] = ["n/a\tn/a"] * 300
+        path.write_bytes(gzip.compress("\n".join(lines).encode()))
+    sidecar = recorded / "task-t_stim.json"
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"StartTime": -15}))
+    result = predict("state", *UNTESTED)
+    assert result.value("r") > 0.85
+    assert not result.table("predictions")["time"].between(92, 118).any()
+
+
+def test_an_edited_recording_is_analysed_again(recorded, command, tmp_path):
+    call = (recorded, tmp_path / "out", "participant", "--predict-timeseries", "state", *PLAIN)
+    command(*call, *UNTESTED)
+    assert "0 to do" in command(*call, *UNTESTED).err
+    first, second, _ = sorted(recorded.glob("sub-01/func/*_stim.tsv.gz"))
+    first.write_bytes(second.read_bytes())
+    assert "3 to do" in command(*call, *UNTESTED).err
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "message"),
+    [
+        (("stat",), 64, "Did you mean 'state'?"),
+        (("state", "--model", "svm"), 64, "Leave out --model"),
+        (("state", "--attach-to", "other"), 64, "is a recording"),
+        (("state", "--pain-dynamics", "heat"), 65, "no stimulus 'heat'"),
+        (("state", "--high-pass-period", "4.2"), 65, "too few to clean"),
+    ],
+)
+def test_bad_requests_are_explained(recorded, predict, options, code, message):
+    assert message in predict(*options, expect=code)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"1\t2\n", "not a gzipped table"),
+        (gzip.compress(b"state\tother\n1\t2\n"), "without a header"),
+        (gzip.compress(b"1\t2\t3\n"), "has 3 columns"),
+        (gzip.compress(b"1\t2\n" * 2000)[:30], "not a gzipped table"),
+        (gzip.compress(b"1\t2\n" * 2000), "does not vary"),
+    ],
+)
+def test_bad_recordings_are_explained(recorded, predict, content, message):
+    for path in recorded.glob("sub-01/func/*_stim.tsv.gz"):
+        path.write_bytes(content)
+    assert message in predict("state", expect=65)
