@@ -12,6 +12,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from bids_app.core.arrays import Array
@@ -82,14 +83,20 @@ class WorkingSet:
 
     def __init__(self, target: Array) -> None:
         self.target = target
-        self.columns = np.empty((0, len(target)))
+        self.columns = self._room = np.empty((0, len(target)))
         self._outer: Array | None = None
         self._in_outer = np.empty(0, dtype=bool)
         self._gram = np.empty((0, 0))
         self._in_gram = np.empty(0, dtype=int)
 
-    def add(self, columns: Array) -> None:
-        self.columns = np.concatenate([self.columns, columns])
+    def add(self, columns: Array, scales: Array) -> None:
+        """Append ``columns`` ``(n, rows)``, each multiplied by its scale."""
+        old, new = len(self.columns), len(self.columns) + len(columns)
+        if new > len(self._room):
+            self._room = np.empty((2 * new, len(self.target)))
+            self._room[:old] = self.columns
+        np.multiply(columns, scales[:, None], out=self._room[old:new])
+        self.columns = self._room[:new]
         self._in_outer = np.concatenate([self._in_outer, np.zeros(len(columns), dtype=bool)])
 
     def line(self, signs: Array, l2: float) -> Line:
@@ -113,16 +120,12 @@ class WorkingSet:
         return Line(signs, weights, residual, correlations, l2)
 
     def _outer_product(self, active: Array) -> Array:
-        """XX' of the active columns, updated by those that came and went."""
+        """The upper triangle of XX' of the active columns, updated by those that came and went."""
         if self._outer is None:
             self._outer = np.zeros((len(self.target),) * 2)
-        for changed, update in (
-            (active & ~self._in_outer, np.add),
-            (self._in_outer & ~active, np.subtract),
-        ):
+        for changed, sign in ((active & ~self._in_outer, 1.0), (self._in_outer & ~active, -1.0)):
             if changed.any():
-                part = self.columns[changed]
-                update(self._outer, part.T @ part, out=self._outer)
+                dsyrk(sign, self.columns[changed].T, 1.0, self._outer.T, lower=1, overwrite_c=1)
         self._in_outer = active
         return self._outer.copy()
 

@@ -140,7 +140,7 @@ class _Fit:
         number = min(outside + size // 4, size if len(self.members) else size + size // 2) + 20
         number = min(number, int(np.count_nonzero(correlations)))
         new = np.sort(np.argpartition(correlations, -number)[-number:])
-        self.work.add(self.matrix.T[new] * self.scales[new, None])
+        self.work.add(self.matrix.T[new], self.scales[new])
         self.members = np.concatenate([self.members, new])
         self.signs = np.concatenate([self.signs, np.zeros(number)])
 

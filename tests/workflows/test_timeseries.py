@@ -10,7 +10,7 @@ from bids_app.core.columns import Grid, Voxels
 from bids_app.validation.time_plan import RunLabels, TimePlan
 from bids_app.workflows.timeseries.stability import spatial_spread
 from tests.support import Analysis, volume
-from tests.time_series import N_VOXELS, pattern, write_recorded
+from tests.time_series import N_VOXELS, pattern, write_recorded, write_run
 
 PLAIN = ("--denoise", "none", "--smoothing-fwhm", "0")
 UNTESTED = ("--permutations", "0")
@@ -95,6 +95,13 @@ def test_autocorrelated_noise_is_rejected_at_the_nominal_rate(tmp_path, predict,
     print("NULL", runs, np.mean(np.array(p_values) <= 0.05), np.mean(p_values))
     assert np.mean(np.array(p_values) <= 0.05) <= 0.11
     assert np.mean(p_values) == pytest.approx(0.525, abs=0.09)
+
+
+def test_a_variable_that_varies_in_one_block_only_is_pointed_out(tmp_path, predict):
+    events = {"onset": [100], "duration": [10], "trial_type": ["once"]}
+    noise = np.random.default_rng(0).normal(size=(200, N_VOXELS))
+    write_run(tmp_path / "bids", 1, noise, events)
+    assert "More runs are needed" in predict("once", *UNTESTED).metrics["warnings"][0]
 
 
 def test_blocks_of_one_run_are_kept_a_gap_apart():

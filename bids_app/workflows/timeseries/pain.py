@@ -44,7 +44,7 @@ def predict_pain(
         model = pain.fit(train)
         reading = pain.fit_reading(train, inner_decoded)
         inner_dynamics = pain.from_decoded(model, reading, train, inner_decoded)
-        line = np.linalg.lstsq(_with_constant(inner_dynamics), rating[train])[0]
+        line = _rising_line(inner_dynamics, rating[train])
         apart = _with_constant(inner_dynamics) @ line - inner_direct
         weights.append(
             float(ratio(apart @ (rating[train] - inner_direct), apart @ apart).clip(0, 1))
@@ -67,6 +67,13 @@ def predict_pain(
 
 def _with_constant(values: Array) -> Array:
     return np.column_stack([values, np.ones(len(values))])
+
+
+def _rising_line(x: Array, y: Array) -> Array:
+    """The slope and intercept of y on x. A falling line could only be fitting noise."""
+    centred = x - x.mean()
+    slope = max(float(ratio(centred @ y, centred @ centred)), 0.0)
+    return np.array([slope, y.mean() - slope * x.mean()])
 
 
 def _stimulus(scan: Scan) -> Variable:
@@ -121,7 +128,7 @@ class _Trials(_Pain):
         return fit_pain_model(held, STEP, lambda p: self._peaks(p, rows), self.ratings[rows])
 
     def fit_reading(self, rows: Array, decoded: Array) -> Array:
-        return np.linalg.lstsq(_with_constant(decoded), self.stimulus[rows])[0]
+        return _rising_line(decoded, self.stimulus[rows])
 
     def from_decoded(self, model: PainModel, reading: Array, rows: Array, decoded: Array) -> Array:
         return self._peaks(

@@ -24,6 +24,9 @@ from bids_app.workflows.timeseries.spread import describe_spread
 from bids_app.workflows.timeseries.stability import describe_stability
 from bids_app.workflows.timeseries.timeline import Timeline
 
+#: A fold that trains on less than this share of the variable's variance earns a warning.
+MIN_TRAINING_VARIANCE = 0.1
+
 
 def analyse_subject(runs: Sequence[tuple[Timeline, Series]], settings: Settings) -> Findings:
     """Trials, where the variable has them, are what is scored: over volumes, telling on from off
@@ -79,6 +82,12 @@ def _describe(
         meaning = "Each statistic for the observed variable (permutation 0) and for shifted ones."
         rows = {"permutation": np.arange(cv.n_permutations + 1), **cv.null}
         findings.tables["null"] = ResultTable(rows, meaning)
+    labels = decoding.problem.labels
+    if min(labels[split.train].var() for split in cv.splits) < MIN_TRAINING_VARIANCE * labels.var():
+        findings.warnings.append(
+            f"{variable.name} varies almost only in the {scheme} of one fold, which has nothing to "
+            "learn it from. More runs are needed."
+        )
     if variable.source == "events" and decoding.unit == "volume":
         findings.warnings.append(
             "The events are too close together to be scored one by one. Judge r and p against the "
