@@ -1,10 +1,111 @@
-"""Not written yet."""
+"""Writes the pages and the methods text after a level, from what is in the output folder."""
 
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
+from bids_app.core.errors import CannotWriteError, ExpectedError, MissingInputError
 from bids_app.core.parallel import Workers
+from bids_app.core.progress import log, track
+from bids_app.outputs.atomic import write_text
+from bids_app.outputs.dataset import made_by_us
+from bids_app.outputs.names import subjects_in
+from bids_app.outputs.records import Record
+from bids_app.reports.methods import describe_methods
+from bids_app.reports.subject_page import subject_path, write_subject_page
+from bids_app.reports.written import Results, read_analyses, read_provenance, read_records
 from bids_app.settings.model import Settings
+
+Value = TypeVar("Value")
 
 
 def write_reports(level: str, analyses: Sequence[Settings], workers: Workers) -> None:
-    pass
+    """A page that fails is a warning, as the results stand; it is an error only if pages were
+    all that was asked for."""
+    settings, failures = analyses[0], list[str]()
+    write = _group_reports if level == "group" else _subject_reports
+    first = write(settings, workers, failures) if made_by_us(settings.output_dir) else None
+    for failure in failures:
+        log.warning(failure)
+    if first and first.exists():
+        print(f"Report: {first}")
+    if settings.reports_only and failures:
+        raise CannotWriteError("Some reports could not be written; see the warnings above.")
+    if settings.reports_only and not first:
+        raise MissingInputError(
+            f"{settings.output_dir} has no results of the {level} level"
+            f"{' for these subjects' if settings.participant_label else ''}. "
+            "Call it once without --reports-only."
+        )
+
+
+def _attempt(what: str, write: Callable[[], Value], failures: list[str]) -> Value | None:
+    try:
+        return write()
+    except Exception as error:
+        log.debug(traceback.format_exc())
+        cause = error if isinstance(error, ExpectedError) else f"unexpected {error!r}."
+        failures.append(f"No {what}, but the results are not affected: {cause}")
+        return None
+
+
+def _subject(settings: Settings, subject: str) -> tuple[list[Record], list[str]]:
+    again, failures = settings.reports_only or settings.overwrite, list[str]()
+    write = partial(write_subject_page, settings.output_dir, subject, again)
+    return _attempt(f"page of sub-{subject}", write, failures) or [], failures
+
+
+def _subject_reports(settings: Settings, workers: Workers, failures: list[str]) -> Path | None:
+    root = settings.output_dir
+    subjects = settings.participant_label or subjects_in(root)
+    records: list[Record] = []
+    done = track(workers.map(_subject, settings, subjects), len(subjects), "Writing reports")
+    for own, failed in done:
+        records += own
+        failures += failed
+    if not records:
+        return None
+    _attempt("methods text", lambda: _write_methods(root, records, read_analyses(root)), failures)
+    return subject_path(root, records[0].entities["sub"])
+
+
+def _analysis(provenance: Mapping[str, Any], results: Results) -> list[str]:
+    from bids_app.reports.analysis_page import write_analysis_page
+
+    failures: list[str] = []
+    write = partial(write_analysis_page, results, provenance)
+    _attempt(f"page of {results.folder.name}", write, failures)
+    return failures
+
+
+def _group_reports(settings: Settings, workers: Workers, failures: list[str]) -> Path | None:
+    from bids_app.reports.analysis_page import report_path
+    from bids_app.reports.group_page import write_group_page
+
+    root = settings.output_dir
+    analyses = _attempt("pages", partial(read_analyses, root), failures) or {}
+    records = {label: own for label in subjects_in(root) if (own := read_records(root, label))}
+    if not analyses and not records:
+        return None
+    used = [one for own in records.values() for one in own]
+    provenance = _attempt("versions", partial(read_provenance, root, used), failures) or {}
+    # An analysis's folder is replaced whole, so a page that is there is up to date.
+    due = [
+        results
+        for results in analyses.values()
+        if settings.reports_only or not report_path(results.folder).exists()
+    ]
+    for failed in workers.map(_analysis, provenance, due):
+        failures += failed
+    _attempt("methods text", partial(_write_methods, root, used, analyses), failures)
+    _attempt("group page", partial(write_group_page, root, analyses, records), failures)
+    return report_path(due[0].folder) if len(due) == 1 else root / "group.html"
+
+
+def _write_methods(root: Path, records: Sequence[Record], analyses: dict[str, Results]) -> None:
+    for name, content in (
+        describe_methods(records, analyses, read_provenance(root, records)).files().items()
+    ):
+        write_text(root / "logs" / name, content)

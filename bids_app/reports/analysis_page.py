@@ -1,0 +1,179 @@
+"""An analysis's page, and the figures and methods text that go into its folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bids_app.outputs.atomic import staged, write_text
+from bids_app.reports import tripod
+from bids_app.reports.blocks import Block, Builder, Link, Notes, Prose, Section, Table, build
+from bids_app.reports.methods import describe_methods
+from bids_app.reports.page import Page
+from bids_app.reports.sections import (
+    components,
+    graphs,
+    groups,
+    maps,
+    opening,
+    participants,
+    performance,
+    robustness,
+    timeseries,
+    variables,
+)
+from bids_app.reports.tables import as_facts, as_written, facts, file_list, other_tables
+from bids_app.reports.written import Results
+
+#: Keys of the metrics that the opening, the methods text or a written table already shows.
+TOLD = {
+    *("name", "version", "libraries", "n_subjects", "n_samples", "n_test_subjects", "task", "unit"),
+    *("features", "extraction", "excluded", "excluded_by_class", "model", "target", "blocks"),
+    *("cv", "test", "headline", "validation", "summary", "warnings", "groups", "grouped_by"),
+    *("tests", "correction", "comparison", "comparisons", "correlations"),
+}
+
+
+def _summary(results: Results) -> Iterator[Block]:
+    yield Notes("As printed", results.metric("summary"))
+
+
+def _other_metrics(results: Results) -> Iterator[Block]:
+    rest = {key: value for key, value in results.metrics.items() if key not in TOLD | results.used}
+    if rest:
+        yield facts("Further figures", rest, folded=True)
+
+
+def _settings(results: Results) -> Iterator[Block]:
+    given = {name: value for name, value in results.settings.items() if value not in (None, [], {})}
+    yield facts("Settings", given, folded=True)
+
+
+SECTIONS: dict[str, Sequence[Builder]] = {
+    "Performance": (
+        performance.metrics_table,
+        groups.accuracy_of_parts,
+        as_written("accuracy", "Accuracy within each group"),
+        as_written("tests", "Each pair of groups"),
+        groups.probabilities_by_group,
+        groups.comparison,
+        performance.roc_curves,
+        performance.scores,
+        performance.confusion,
+        performance.calibration,
+        performance.null_distribution,
+        timeseries.group_accuracy,
+        timeseries.removal_curve,
+        timeseries.stability,
+        as_facts("prevalence", "At the given prevalence"),
+        as_written("comparisons", "Against the other analyses on these folds"),
+        as_written("subjects", "Each subject", folded=True),
+        performance.sample_table,
+    ),
+    "Participants": (
+        participants.included,
+        participants.left_out,
+        participants.matching,
+        participants.characteristics,
+        as_facts("applied", "The applied model"),
+    ),
+    "Audit": (
+        robustness.confounders,
+        robustness.audit_table,
+        as_written("subgroups", "Accuracy by subgroup"),
+        robustness.motion_and_edges,
+        robustness.site_transfer,
+        robustness.learning_curve,
+        robustness.optimistic,
+    ),
+    "Components": (
+        components.responses,
+        components.gallery,
+        components.stability,
+        components.spectra,
+        components.model_orders,
+        as_written("components", "Measures of each component", folded=True),
+        as_written("orders", "Stability of each model order", folded=True),
+        as_written("features", "Each subject's features", folded=True),
+    ),
+    "Model": (
+        as_written("functions", "Classification functions"),
+        as_written("steps", "Steps of the selection"),
+        variables.selection,
+        variables.accuracy_against_k,
+        as_facts("ranking", "Stability of the ranking"),
+        as_facts("elastic_net", "Elastic net"),
+        as_facts("gp", "Gaussian process"),
+        as_facts("gmrf", "Markov random fields"),
+        as_facts("fusion", "Weight of each feature family"),
+        as_written("kernels", "Weight of each kernel"),
+        as_written("contributions", "What each kernel adds"),
+        as_written("regions", "Weight of each region"),
+        as_written("ranking", "Best-ranked features", folded=True),
+        as_written("scores", "Scores of the training subjects", folded=True),
+    ),
+    "Correlates": (variables.correlations, as_written("correlations", "Correlations")),
+    "Maps": (
+        maps.voxel_maps,
+        maps.surface_maps,
+        maps.edge_maps,
+        maps.variable_maps,
+        as_written("clusters", "Clusters of the largest weights"),
+        as_written("regionWeights", "Weights by region", folded=True),
+    ),
+    "Graphs": (
+        graphs.group_graphs,
+        graphs.different_edges,
+        graphs.penalties,
+        as_written("differences", "Edges that differ before correction", folded=True),
+    ),
+    "Further results": (other_tables,),
+}
+
+
+def report_path(folder: Path) -> Path:
+    return folder / f"desc-{folder.name}_report.html"
+
+
+def _methods(results: Results, provenance: Mapping[str, Any]) -> Iterator[Block]:
+    """Writes the methods text's files, and shows it."""
+    folder = results.folder
+    text = describe_methods((), {folder.name: results}, provenance)
+    for name, content in text.files().items():
+        write_text(folder / "methods" / name, content)
+    formats = {"Markdown": "md", "HTML": "html", "LaTeX": "tex", "BibTeX": "bib"}
+    links = [Link(name, f"methods/CITATION.{ending}") for name, ending in formats.items()]
+    yield Prose(text.html(), links)
+
+
+def _checklist(results: Results) -> Iterator[Table]:
+    for table in tripod.checklist(results):
+        write_text(results.folder / "methods" / "TRIPOD-AI.md", tripod.checklist_markdown(table))
+        yield table
+
+
+def write_analysis_page(results: Results, provenance: Mapping[str, Any]) -> None:
+    """``provenance`` is that of the features in the output folder."""
+    metrics, folder = results.metrics, results.folder
+    provenance = {} if results.settings["features_dir"] else provenance
+    builders = {
+        **SECTIONS,
+        "Methods": (partial(_methods, provenance=provenance), _checklist),
+        "Record": (_summary, _other_metrics, _settings, file_list),
+    }
+    sections = [Section(title, build(results, *own)) for title, own in builders.items()]
+    task = metrics.get("task") and f"task {metrics['task']}"
+    about = [provenance.get("DatasetName"), task, f"analysis {folder.name}"]
+    page = Page(
+        opening.title(metrics),
+        " · ".join(filter(None, about)),
+        sections,
+        opening.opening(metrics),
+        metrics["warnings"],
+        [Link("All analyses", "../../group.html")],
+    )
+    with staged(folder / "figures") as temporary:
+        temporary.mkdir()
+        for figure in page.figures:
+            (temporary / f"{figure.name}.svg").write_text(figure.svg, encoding="utf-8")
+    write_text(report_path(folder), page.html())

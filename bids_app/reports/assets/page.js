@@ -1,0 +1,42 @@
+// Saves figures, and sorts tables by a click on a heading.
+"use strict";
+
+const PNG_ZOOM = 6;
+
+function download(blob, name) {
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
+  link.click();
+}
+
+async function saveFigure(figure, format) {
+  const svg = figure.querySelector("svg");
+  const text = new XMLSerializer().serializeToString(svg);
+  const name = `${figure.dataset.name}.${format}`;
+  if (format === "svg") return download(new Blob([text], { type: "image/svg+xml" }), name);
+  const image = Object.assign(new Image(), { src: `data:image/svg+xml,${encodeURIComponent(text)}` });
+  await image.decode();
+  const canvas = document.createElement("canvas");
+  canvas.width = PNG_ZOOM * image.width;
+  canvas.height = PNG_ZOOM * image.height;
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  canvas.toBlob((blob) => download(blob, name));
+}
+
+function sortBy(heading) {
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  for (const other of heading.parentNode.children) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  const body = heading.closest("table").tBodies[0];
+  const text = (row) => row.cells[heading.cellIndex].textContent;
+  const value = (row) => parseFloat(text(row).replace(/[,< ]/g, ""));
+  const compare = (a, b) => {
+    if (!heading.matches(".n")) return sign * text(a).localeCompare(text(b), "en", { numeric: true });
+    return isNaN(value(a)) - isNaN(value(b)) || sign * (value(a) - value(b)) || 0;
+  };
+  body.append(...[...body.rows].sort(compare));
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".save button")) saveFigure(target.closest("figure"), target.textContent.toLowerCase());
+  if (target.matches("th")) sortBy(target);
+});

@@ -1,0 +1,1 @@
+"""Charts and brain pictures as SVG text, straight from arrays."""

@@ -1,0 +1,130 @@
+"""SVG elements as text. Whatever a user may have written is escaped here."""
+
+import base64
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from markupsafe import Markup, escape
+from PIL import Image
+
+from bids_app.core.arrays import Array
+from bids_app.reports.drawing.colours import INK, LEVELS, Scale
+
+FONT_SIZE = 12
+#: The mean width of a character, which is all that layout knows of the font.
+CHARACTER = 6.4
+#: Widths of a third, a half and the whole of a page.
+THIRD, HALF, WHOLE = 340, 520, 1060
+
+
+@dataclass(frozen=True)
+class Drawing:
+    body: str
+    width: float
+    height: float
+
+    def document(self, title: str) -> Markup:
+        """The drawing as a file, which also stands inline in a page."""
+        width, height = round(self.width), round(self.height)
+        return Markup(
+            '<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" '
+            f'width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" '
+            f'aria-label="{escape(title)}" font-family="Arial,Helvetica,sans-serif" '
+            f'font-size="{FONT_SIZE}" fill="{INK}">{box(0, 0, width, height, "#fff")}'
+            f"{self.body}</svg>"
+        )
+
+    def at(self, x: float, y: float) -> str:
+        return f'<g transform="translate({x:.1f} {y:.1f})">{self.body}</g>'
+
+
+def tiled(drawings: Iterable[Drawing], width: float = WHOLE, gap: float = 10) -> Drawing:
+    """Panels from left to right, in as many rows as they need."""
+    parts, x, y, right, bottom = [], 0.0, 0.0, 0.0, 0.0
+    for drawing in drawings:
+        if x and x + drawing.width > width:
+            x, y = 0.0, bottom + gap
+        parts.append(drawing.at(x, y))
+        right, bottom = max(right, x + drawing.width), max(bottom, y + drawing.height)
+        x += drawing.width + gap
+    return Drawing("".join(parts), right, bottom)
+
+
+def titled(drawing: Drawing, title: str, left: float = 0) -> Drawing:
+    heading = text(left, 13, shortened(title, drawing.width - left), extra='font-weight="bold"')
+    return Drawing(heading + drawing.at(0, 20), drawing.width, drawing.height + 20)
+
+
+def shortened(words: str, room: float) -> str:
+    """Words that fit the room. The middle goes, as long names tend to differ at their ends."""
+    fitting = max(int(room / CHARACTER), 5)
+    half = (fitting - 1) // 2
+    return words if len(words) <= fitting else f"{words[:half]}…{words[-half:]}"
+
+
+def text(
+    x: float, y: float, words: object, anchor: str = "start", angle: float = 0, extra: str = ""
+) -> str:
+    turn = f' transform="rotate({angle} {x:.1f} {y:.1f})"' if angle else ""
+    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f"<text {place}{turn} {extra}>{escape(words)}</text>"
+
+
+def box(x: float, y: float, width: float, height: float, fill: str, extra: str = "") -> str:
+    size = f'width="{width:.1f}" height="{height:.1f}"'
+    return f'<rect x="{x:.1f}" y="{y:.1f}" {size} fill="{fill}" {extra}/>'
+
+
+def stroke(path: str, colour: str, width: float = 1, extra: str = "") -> str:
+    return f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width:.2g}" {extra}/>'
+
+
+def through(x: Array, y: Array) -> str:
+    """Path data through points, broken where one is missing."""
+    known = np.isfinite(x) & np.isfinite(y)
+    starts = (known & ~np.r_[False, known[:-1]])[known].tolist()
+    points = zip(starts, x[known].tolist(), y[known].tolist(), strict=True)
+    return "".join(f"{'M' if start else 'L'}{a:.1f} {b:.1f}" for start, a, b in points)
+
+
+def marker(x: float, y: float, shape: int, radius: float) -> str:
+    """Path data of a circle, triangle, square or diamond."""
+    r, d = round(radius, 1), round(2 * radius, 1)
+    outlines = (
+        f"m-{r} 0a{r} {r} 0 1 0 {d} 0a{r} {r} 0 1 0-{d} 0",
+        f"m0-{r}l{r} {d}h-{d}z",
+        f"m-{r}-{r}h{d}v{d}h-{d}z",
+        f"m0-{r}l{r} {r}l-{r} {r}l-{r}-{r}z",
+    )
+    return f"M{x:.1f} {y:.1f}{outlines[shape % len(outlines)]}"
+
+
+def picture(
+    levels: Array, palette: Array, place: tuple[float, float, float, float], smooth: bool = False
+) -> str:
+    """Rows of ``palette`` as a PNG, stretched over ``(x, y, width, height)``."""
+    image, content = Image.fromarray(np.ascontiguousarray(levels)), io.BytesIO()
+    image.putpalette(palette.tobytes())
+    image.save(content, "PNG", compress_level=1)
+    return (
+        '<image x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" '.format(*place)
+        + ("" if smooth else 'style="image-rendering:pixelated" ')
+        + 'preserveAspectRatio="none" xlink:href="data:image/png;base64,'
+        + f'{base64.b64encode(content.getvalue()).decode()}"/>'
+    )
+
+
+def colour_bar(scale: Scale, height: float) -> Drawing:
+    levels = np.arange(LEVELS, dtype=np.uint8)[::-1, None]
+    parts = [picture(levels, scale.colours, (4, 6, 10, height - 12), smooth=True)]
+    labels = [
+        f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.2g}"
+        for value in (scale.high, (scale.low + scale.high) / 2, scale.low)
+    ]
+    for y, label in zip((14, height / 2 + 4, height - 6), labels, strict=True):
+        parts.append(text(18, y, label))
+    right = 32 + CHARACTER * max(map(len, labels))
+    parts.append(text(right, height / 2, shortened(scale.title, height), "middle", -90))
+    return Drawing("".join(parts), right + 6, height)

@@ -1,0 +1,85 @@
+"""The methods text: the templates in ``boilerplate``, filled with what was recorded."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from bids_app.core.labels import to_label
+from bids_app.outputs.records import Record
+from bids_app.reports.manuscript import Manuscript, cite, citet
+from bids_app.reports.sections.evaluations import parts_of
+from bids_app.reports.sections.opening import audited
+from bids_app.reports.wording import series
+from bids_app.reports.written import Results
+
+
+def describe_methods(
+    records: Sequence[Record], analyses: Mapping[str, Results], provenance: Mapping[str, Any]
+) -> Manuscript:
+    """The text for the features of these records, and for these analyses with theirs."""
+    metrics = [results.metrics for results in analyses.values()]
+    extractions = [(one.family, one.settings, one.entities.get("desc")) for one in records]
+    for results in analyses.values():
+        variable = to_label(results.settings["predict_timeseries"] or "")
+        recorded = results.metrics["extraction"]
+        extractions += [(family, recorded[family], variable) for family in recorded]
+    software = [provenance.get("SoftwareVersions", {}), *(m.get("libraries", {}) for m in metrics)]
+    return _rendered(
+        versions=sorted({one.version for one in records} | {own["version"] for own in metrics}),
+        libraries=_distinct(" ".join(pair) for own in software for pair in own.items()),
+        preprocessing=provenance.get("PreprocessedBy"),
+        extractions=_distinct(
+            (family, recorded, variable if family == "timeseries" else None)
+            for family, recorded, variable in extractions
+            if family != "quality"
+        ),
+        analyses=analyses,
+    )
+
+
+def _distinct(items: Iterable[Any]) -> list[Any]:
+    return list({repr(item): item for item in items}.values())
+
+
+def _rendered(**context: Any) -> Manuscript:
+    paragraphs = [
+        " ".join(words.split()) for words in re.split(r"\n\s*\n", _template().render(context))
+    ]
+    return Manuscript(_without_repeats(filter(None, paragraphs)))
+
+
+def _without_repeats(paragraphs: Iterable[str]) -> list[str]:
+    """Settings that differ in what the text does not mention give one paragraph, not two."""
+    return [words for words, _ in groupby(paragraphs)]
+
+
+def _plain(value: Any) -> Any:
+    return f"{value:g}" if isinstance(value, float) else value
+
+
+def _assignments(pairs: Iterable[Any]) -> str:
+    return series(pair if isinstance(pair, str) else "=".join(pair) for pair in pairs)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("bids_app.boilerplate", ""),
+        undefined=StrictUndefined,
+        extensions=["jinja2.ext.do"],
+        finalize=_plain,
+        trim_blocks=True,
+    )
+    environment.globals.update(
+        cite=cite,
+        citet=citet,
+        parts_of=parts_of,
+        audited=audited,
+        assignments=_assignments,
+        series=lambda values, last="and": series(map(_plain, values), last),
+    )
+    return environment.get_template("methods.jinja")

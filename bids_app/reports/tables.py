@@ -1,0 +1,120 @@
+"""Written tables and metrics as a page's tables."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from bids_app.reports.blocks import Builder, Link, Table
+from bids_app.reports.wording import capital, metric_name, number, p_value
+from bids_app.reports.written import Results, read_result_table, sidecar
+
+MOST_ROWS, MOST_COLUMNS = 400, 24
+#: A longer table starts folded.
+OPEN_ROWS = 32
+_P_COLUMN = re.compile(r"(.*_)?p(_.*)?|q")
+_HEADINGS = {"participant_id": "participant", "ci_low": "95% CI from", "ci_high": "to"}
+
+
+def link_to(path: Path, folder: Path) -> str:
+    return quote(Path(os.path.relpath(path, folder)).as_posix())
+
+
+def frame_table(title: str, caption: str, frame: pd.DataFrame, **options: Any) -> Table:
+    """A data frame's first rows and columns, with a word on what is left out."""
+    shown = frame.iloc[:MOST_ROWS, :MOST_COLUMNS]
+    if shown.shape != frame.shape:
+        caption += f" Shown are the first {len(shown)} of {len(frame):,} rows"
+        caption += f" and {shown.shape[1]} of {frame.shape[1]:,} columns."
+    numeric = [dtype.kind in "iuf" for dtype in shown.dtypes]
+    cells = [_cells(str(name), column) for name, column in shown.items()]
+    options.setdefault("folded", len(shown) > OPEN_ROWS)
+    header = [_heading(str(name)) for name in shown.columns]
+    return Table(title, caption, header, list(zip(*cells, strict=True)), numeric, **options)
+
+
+def _cells(name: str, column: pd.Series) -> list[str | Link]:
+    values = column.tolist()
+    if column.dtype.kind in "iuf" and _P_COLUMN.fullmatch(name):
+        return [p_value(value) for value in values]
+    if name == "metric":
+        return [metric_name(str(value)) for value in values]
+    # Trailing zeros keep a column of fractions even.
+    even = column.dtype.kind == "f" and bool((column % 1 > 0).any())
+    return [value if isinstance(value, Link) else number(value, even) for value in values]
+
+
+def _heading(name: str) -> str:
+    return _HEADINGS.get(name) or metric_name(name)
+
+
+def file_table(
+    results: Results, path: Path, title: str, frame: pd.DataFrame | None = None, **options: Any
+) -> Table:
+    """A written table, or ``frame`` in its place, explained by its sidecar."""
+    about = sidecar(path)
+    frame = read_result_table(path) if frame is None else frame
+    meanings = {
+        _heading(name): about[name]["Description"]
+        for name in frame.columns[:MOST_COLUMNS]
+        if isinstance(about.get(name), dict) and "Description" in about[name]
+    }
+    table = frame_table(title, about.get("Description", ""), frame, **options)
+    return replace(table, meanings=meanings, source=link_to(path, results.folder))
+
+
+def as_written(suffix: str, title: str, **options: Any) -> Builder:
+    """Shows the table with this suffix, if there is one."""
+    return partial(_written_table, suffix=suffix, title=title, **options)
+
+
+def _written_table(results: Results, suffix: str, title: str, **options: Any) -> Iterator[Table]:
+    yield file_table(
+        results, results.path(f"_{suffix}.tsv"), title, results.table(suffix), **options
+    )
+
+
+def facts(title: str, values: Mapping[str, Any], caption: str = "", folded: bool = False) -> Table:
+    """Nested values, a row for each."""
+    return Table(title, caption, (), list(_flattened(values, ()))[:MOST_ROWS], folded=folded)
+
+
+def as_facts(key: str, title: str, caption: str = "") -> Builder:
+    """Shows this key of the metrics, if there is one."""
+    return partial(_metric_facts, key=key, title=title, caption=caption)
+
+
+def _metric_facts(results: Results, key: str, title: str, caption: str) -> Iterator[Table]:
+    yield facts(title, results.metric(key), caption)
+
+
+def _flattened(values: Mapping[str, Any], above: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        names = [*above, metric_name(key)]
+        if isinstance(value, Mapping) and value and set(value) - {"value", "ci", "p"}:
+            yield from _flattened(value, names)
+        else:
+            yield ", ".join(names), number(value)
+
+
+def other_tables(results: Results) -> Iterator[Table]:
+    """Every table that no figure has used."""
+    for path in results.unused(".tsv"):
+        suffix = path.name.removesuffix(".tsv").rpartition("_")[2]
+        yield file_table(results, path, capital(suffix))
+
+
+def file_list(results: Results) -> Iterator[Table]:
+    rows = [
+        (Link(path.name, link_to(path, results.folder)), sidecar(path).get("Description", ""))
+        for path in results.files[:MOST_ROWS]
+        if path.suffix != ".json"
+    ]
+    caption = "Each has a JSON sidecar with its settings."
+    yield Table("Files", caption, ("file", "content"), rows, folded=True)

@@ -1,0 +1,123 @@
+"""The TRIPOD+AI checklist, filled in as far as an analysis's results can."""
+
+from collections.abc import Iterator
+
+from bids_app.reports.blocks import Table
+from bids_app.reports.manuscript import as_markdown
+from bids_app.reports.sections.evaluations import Part, parts_of
+from bids_app.reports.sections.opening import answer, question
+from bids_app.reports.wording import MODELS, capital, features_in_words, metric_name, number, series
+from bids_app.reports.written import NotWrittenError, Results
+
+SOURCE = (
+    "Item numbers are those of Collins et al. (2024), BMJ 385, e078378, "
+    "doi:10.1136/bmj-2023-078378; the statement has each item's full wording."
+)
+#: Each item's topic, and what only the author can supply.
+ITEMS = {
+    "1": ("Title", "Name the kind of study, the population and the outcome."),
+    "2": ("Abstract", "Write it."),
+    "3a-c": ("Background", "Clinical context, intended use and users, known inequalities."),
+    "4": ("Objectives", "State them."),
+    "5a-b": ("Data", "Sources, why they were chosen, and dates."),
+    "6a": ("Setting", "Kind and location of the centres."),
+    "6b": ("Eligibility", "Criteria at recruitment."),
+    "6c": ("Treatments", "Those received, and how they were handled."),
+    "7": ("Data preparation", "Visual quality control, and whether it was alike for all groups."),
+    "8a-c": ("Outcome", "Its definition, who assessed it, when, and whether blind."),
+    "9a-c": ("Predictors", "Why these, and the acquisition."),
+    "10": ("Sample size", "Justify it."),
+    "11": ("Missing data", ""),
+    "12a": ("Use of the data", ""),
+    "12b": ("Handling of predictors", ""),
+    "12c": ("Model and tuning", "Why this model, and any others that were tried."),
+    "12d": ("Heterogeneity across clusters", ""),
+    "12e": ("Measures of performance", "Clinical utility, if it was assessed."),
+    "12f": ("Model updating", ""),
+    "12g": ("Calculation of predictions", ""),
+    "13": ("Class imbalance", ""),
+    "14": ("Fairness", "The approach, and its rationale."),
+    "15": ("Model output", ""),
+    "16": ("Training against evaluation data", "Differences in setting, eligibility and measures."),
+    "17": ("Ethical approval", "The committee, and consent."),
+    "18a-f": ("Open science", "Funding, conflicts, protocol, registration, data and code."),
+    "19": ("Patient and public involvement", "Describe it, or state that there was none."),
+    "20a": ("Flow of participants", "Those lost before preprocessing."),
+    "20b-c": ("Characteristics", "Dates, and treatments."),
+    "21": ("Numbers in each analysis", ""),
+    "22": ("Model specification", "Where others can get it."),
+    "23a": ("Performance", ""),
+    "23b": ("Heterogeneity of performance", ""),
+    "24": ("Results of updating", ""),
+    "25": ("Interpretation", "Write it."),
+    "26": ("Limitations", "Write them; the page's first lines name some."),
+    "27a-c": ("Usability", "Poor input, the expertise needed, and next steps."),
+}
+
+
+def _known(results: Results, part: Part) -> dict[str, str]:
+    metrics, own, settings = results.metrics, part.metrics, results.settings
+    classes, site = part.classes, settings.get("site")
+    left_out, validation = len(metrics["excluded"]), own.get("validation")
+    uses = (
+        [f"cross-validation over {own['unit']}s in {validation['folds']} folds"]
+        if validation
+        else []
+    )
+    uses += [f"an independent test set of {own['n_test_subjects']} subjects"] * ("test" in own)
+    rules = [
+        name
+        for name in ("include", "exclude", "max_mean_fd", "min_minutes", "min_trials")
+        if settings[name]
+    ]
+    measures = series(map(metric_name, part.splits[part.headline]))
+    tabled = {path.name.rpartition("_")[2] for path in results.files}
+    subgroups = "See the table of accuracy by subgroup." if "subgroups.tsv" in tabled else ""
+    return {
+        "6b": f"Selected by {series(f'{name} {number(settings[name])}' for name in rules)}."
+        if rules
+        else "",
+        "7": "See the methods text, under Features." if metrics["extraction"] else "",
+        "8a-c": own["target"]["name"]
+        + (f": {series(classes, 'or')}." if classes else ", a number."),
+        "9a-c": f"Computed from {features_in_words(metrics['features'])}.",
+        "10": f"{metrics['n_subjects']} subjects.",
+        "11": "Subjects without a target or any features were left out; a missing feature or "
+        "covariate took the training mean.",
+        "12a": f"Used for {series(uses)}.",
+        "12b": "See the methods text. Every transformation was fitted on training data alone.",
+        "12c": f"Fitted by {MODELS.get(own['model'], own['model'])}; see the methods text.",
+        "12d": f"Performance is also given within the levels of {site}."
+        if site
+        else "No site was named.",
+        "12e": f"{capital(measures)}, with 95% intervals.",
+        "12f": "The model was not updated.",
+        "12g": "By the saved model, with fmripredict --apply.",
+        "13": "No resampling; classes had equal priors." if classes else "Not applicable.",
+        "14": subgroups,
+        "15": "A score, a probability and the class with the highest score."
+        if classes
+        else "A number.",
+        "20a": f"{metrics['n_subjects']} included and {left_out} left out; see Participants.",
+        "20b-c": "See the tables of characteristics." if "characteristics.tsv" in tabled else "",
+        "21": question(metrics),
+        "22": "The analysis's model folder holds all that prediction needs.",
+        "23a": answer(metrics),
+        "23b": subgroups or "Not examined.",
+        "24": "Not applicable.",
+    }
+
+
+def checklist(results: Results) -> Iterator[Table]:
+    if not (parts := parts_of(results.metrics)):
+        raise NotWrittenError
+    known = _known(results, parts[0])
+    rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in ITEMS.items()]
+    header = ("item", "topic", "known from the analysis", "for the author")
+    yield Table("TRIPOD+AI checklist", SOURCE, header, rows, folded=True)
+
+
+def checklist_markdown(table: Table) -> str:
+    rows = [table.header, ["---"] * len(table.header), *table.rows]
+    lines = [f"| {' | '.join(as_markdown(str(cell)) for cell in row)} |" for row in rows]
+    return "\n".join([f"# {table.title}", "", table.caption, "", *lines, ""])

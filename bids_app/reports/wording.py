@@ -1,0 +1,115 @@
+"""Numbers and names as readers see them."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MISSING = "\N{EN DASH}"
+METRICS = {
+    "balanced_accuracy": "balanced accuracy",
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "within_site_auc": "AUC within sites",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "brier": "Brier score",
+    "r": "r",
+    "within_site_r": "r within sites",
+    "r2": "R²",
+    "mae": "mean absolute error",
+}
+MODELS = {
+    "ridge": "ridge regression",
+    "gp": "a Gaussian process",
+    "stepwise-lda": "stepwise discriminant analysis",
+    "elastic-net": "an elastic net",
+    "gmrf": "Gaussian Markov random fields",
+    "graph-likelihood": "the likelihood of group graphs",
+    "svm": "a linear support vector machine",
+    "naive-bayes": "Gaussian naive Bayes",
+}
+FEATURES = {
+    "glm": "task activation maps",
+    "ica": "independent components",
+    "connectivity": "functional connectivity",
+    "network": "voxel network measures",
+    "behavior": "task behavior",
+    "timeseries": "voxel time series",
+    "trials": "single-trial maps",
+}
+
+
+def is_known(value: Any) -> bool:
+    return value is not None and value == value
+
+
+def number(value: Any, zeros: bool = False) -> str:
+    """Any value as a table's cell: three significant digits, but every digit of a whole number."""
+    if not is_known(value):
+        return MISSING
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(number, value)) or MISSING
+    if isinstance(value, Mapping):
+        if "value" in value:
+            return estimate(value)
+        return "; ".join(f"{key}: {number(item)}" for key, item in value.items()) or MISSING
+    if not isinstance(value, int | float):
+        return str(value)
+    if 100 <= abs(value) < math.inf:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}".rstrip(".") if zeros and value else f"{value:.3g}"
+
+
+def p_value(p: float | None) -> str:
+    """Never rounded down across 0.05."""
+    if p is None or not is_known(p):
+        return MISSING
+    if p < 0.0001:
+        return "< 0.0001"
+    return f"{p:.4g}" if 0.0495 <= p < 0.0505 else f"{p:.2g}"
+
+
+def p_clause(p: float) -> str:
+    return f"p {p_value(p)}" if p < 0.0001 else f"p = {p_value(p)}"
+
+
+def fixed(value: float | None) -> str:
+    return f"{value:.2f}" if is_known(value) else MISSING
+
+
+def interval(ends: Any) -> str:
+    return f"{fixed(ends[0])} to {fixed(ends[1])}" if ends else MISSING
+
+
+def estimate(metric: Mapping[str, Any]) -> str:
+    """A metric's value, with its interval and p where it has them."""
+    details = [f"95% CI {interval(metric['ci'])}"] if metric.get("ci") else []
+    details += [p_clause(metric["p"])] if is_known(metric.get("p")) else []
+    return fixed(metric["value"]) + (f" ({', '.join(details)})" if details else "")
+
+
+def metric_name(key: str) -> str:
+    return METRICS.get(key, key.replace("_", " "))
+
+
+def capital(words: str) -> str:
+    """The words with a capital first, unless they start with a symbol such as r."""
+    return words if re.match(r"\w\b", words) else words[:1].upper() + words[1:]
+
+
+def series(names: Iterable[object], last: str = "and") -> str:
+    *most, final = [str(name) for name in names] or [""]
+    return f"{', '.join(most)} {last} {final}" if most else final
+
+
+def spaced(label: str) -> str:
+    """A label from a file name as words: ``failedStop`` becomes ``failed stop``."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", label).split()
+    return " ".join(word.lower() if word[1:].islower() else word for word in words)
+
+
+def features_in_words(families: Iterable[str]) -> str:
+    return series(FEATURES.get(name, name) for name in families)

@@ -1,0 +1,129 @@
+"""Results as a page finds them in the output folder."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_app.core.arrays import Array
+from bids_app.inputs.files import read_json
+from bids_app.outputs.names import analysis_folder, file_name, sidecar_of, subject_files
+from bids_app.outputs.records import Record, read_record
+from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
+
+IMAGES = (".nii.gz", ".nii")
+#: Columns of names, which stay text even where they look like numbers.
+LABELS = (
+    *("participant_id", "session", "run", "site", "pair", "observed", "predicted", "condition"),
+    *("group", "groups", "level", "region", "first", "second", "variable", "higher_in"),
+    *("negative", "positive", "classified"),
+)
+
+
+class NotWrittenError(Exception):
+    """What a figure needs is not among these results, so the page goes without it."""
+
+
+@dataclass(eq=False)
+class Results:
+    """Tables and maps with their metrics. ``used`` collects the files and keys that were asked
+    for, so that a page can show the rest as well. ``folder`` is where the page will lie."""
+
+    folder: Path
+    files: list[Path]
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    used: set[Path | str] = field(default_factory=set)
+    _tables: dict[Path, pd.DataFrame] = field(default_factory=dict)
+
+    def find(self, ending: str | tuple[str, ...], containing: str = "") -> list[Path]:
+        found = [p for p in self.files if p.name.endswith(ending) and containing in p.name]
+        self.used.update(found)
+        return found
+
+    def path(self, ending: str | tuple[str, ...], containing: str = "") -> Path:
+        if not (found := self.find(ending, containing)):
+            raise NotWrittenError
+        return found[0]
+
+    def table(self, suffix: str) -> pd.DataFrame:
+        path = self.path(f"_{suffix}.tsv")
+        if path not in self._tables:
+            self._tables[path] = read_result_table(path)
+        if self._tables[path].empty:
+            raise NotWrittenError
+        return self._tables[path]
+
+    def metric(self, key: str) -> Any:
+        if not self.metrics.get(key):
+            raise NotWrittenError
+        self.used.add(key)
+        return self.metrics[key]
+
+    def whole_table(self, suffix: str) -> pd.DataFrame:
+        """The table, unless it is several tables stacked, one for each group or test."""
+        if self.metrics.keys() & {"groups", "tests"}:
+            raise NotWrittenError
+        return self.table(suffix)
+
+    def unused(self, ending: str | tuple[str, ...]) -> list[Path]:
+        return [p for p in self.files if p.name.endswith(ending) and p not in self.used]
+
+
+def read_result_table(path: Path) -> pd.DataFrame:
+    """One of our tables, without the apostrophes that keep spreadsheets from running its text."""
+    if path.stat().st_size <= 1:
+        return pd.DataFrame()
+    table = pd.read_table(
+        path, dtype=dict.fromkeys(LABELS, str), keep_default_na=False, na_values=["n/a"]
+    )
+    if b"'" not in path.read_bytes():
+        return table
+    guard = {r"^'(?=[=@+-])": ""}
+    table.columns = table.columns.to_series().replace(guard, regex=True)
+    return table.replace(guard, regex=True)
+
+
+def read_numbers(path: Path) -> tuple[list[str], Array]:
+    """The column names and values ``(rows, columns)`` of a table that holds only numbers."""
+    header, *lines = path.read_text(encoding="utf-8").replace("n/a", "nan").splitlines()
+    names = [name.removeprefix("'") for name in header.split("\t")]
+    return names, np.loadtxt(lines, delimiter="\t", ndmin=2)
+
+
+def sidecar(path: Path) -> dict[str, Any]:
+    return read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
+
+
+def data_files(paths: Iterable[Path]) -> list[Path]:
+    """Tables, images and metrics; no sidecar, and nothing hidden."""
+    endings = (".tsv", *IMAGES, "_metrics.json")
+    return [p for p in paths if p.name.endswith(endings) and not p.name.startswith(".")]
+
+
+def read_analyses(output_dir: Path) -> dict[str, Results]:
+    """Every finished analysis by its name."""
+    analyses = {}
+    for folder in sorted(analysis_folder(output_dir, "").glob("[!.]*")):
+        metrics, settings = (
+            folder / file_name(kind, {"desc": folder.name}) for kind in ("metrics", "settings")
+        )
+        if metrics.exists() and settings.exists():
+            files = data_files(sorted(folder.iterdir()))
+            chosen = Settings().values(ANALYSIS_SETTINGS) | read_json(settings)
+            analyses[folder.name] = Results(folder, files, read_json(metrics), chosen)
+    return analyses
+
+
+def read_records(output_dir: Path, subject: str) -> list[Record]:
+    paths = (p for p in subject_files(output_dir, subject) if p.name.endswith("_record.json"))
+    return [record for path in paths if (record := read_record(path))]
+
+
+def read_provenance(output_dir: Path, records: Iterable[Record]) -> dict[str, Any]:
+    """The sidecar of the first mean image, which names the dataset and the software."""
+    names = (name for one in records for name in one.outputs if name.endswith("mean_boldmap.json"))
+    return next((sidecar(output_dir / name) for name in names), {})
