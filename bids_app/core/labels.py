@@ -35,17 +35,21 @@ def _as_latin(character: str) -> str:
 
 def canonical(text: str) -> str:
     """A category without doubled spaces, and ``35343.0`` as ``35343``."""
-    tidy = " ".join(unicodedata.normalize("NFC", text).split())
+    tidy = " ".join(unicodedata.normalize("NFKC", text).split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy)
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:
-    """Names with those that differ only in case or spacing spelt in their commonest way."""
+    """Names with those that differ only in case, spacing or a full stop spelt the commonest way."""
     tidy = [canonical(name) for name in names]
     spelling: dict[str, str] = {}
     for name, _ in Counter(sorted(tidy)).most_common():
-        spelling.setdefault(name.casefold(), name)
-    return [spelling[name.casefold()] for name in tidy]
+        spelling.setdefault(_folded(name), name)
+    return [spelling[_folded(name)] for name in tidy]
+
+
+def _folded(name: str) -> str:
+    return name.casefold().rstrip(".") or name
 
 
 def to_labels(names: Iterable[str], where: str) -> dict[str, str]:

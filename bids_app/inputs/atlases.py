@@ -14,6 +14,7 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import NATIVE_SPACES, Grid, Voxels
 from bids_app.core.errors import DataError, MissingInputError, UsageError, listing
 from bids_app.core.labels import to_label
+from bids_app.inputs.cubes import CUBES, grey_matter_cubes
 from bids_app.inputs.files import read_json
 from bids_app.inputs.images import label_names, read_map, resample
 from bids_app.inputs.numerals import numbers
@@ -118,6 +119,11 @@ def atlas_label(name: str | None) -> str:
 def load_atlas(name: str | None, space: str = "") -> Atlas:
     if name is None or name.casefold() == SPHERES.casefold():
         return seitzman_spheres()
+    if name.casefold() == CUBES:
+        template = nilearn_file("mni_icbm152_gm_tal_nlin_sym_09a_converted.nii.gz")
+        grid, image, centres = grey_matter_cubes(template)
+        regions = tuple("x{:.0f}y{:.0f}z{:.0f}".format(*centre) for centre in centres)
+        return Parcels(CUBES, regions, centres, grid, image, np.arange(1, len(centres) + 1))
     is_file = "/" in name or ".nii" in name
     return _read_parcels(Path(name) if is_file else _from_templateflow(name, space), name)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,17 @@ _POINTERS = {b"/annex/objects/": "datalad get", b"version https://git-lfs": "git
 _MAX_POINTER_BYTES = 400
 
 
+class NotFetchedError(MissingInputError):
+    def __init__(self, path: Path, command: str) -> None:
+        super().__init__(path, command)
+        self.path, self.command = path, command
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} has not been fetched. Run: {self.command} {shlex.quote(str(self.path))}"
+        )
+
+
 def require(path: Path) -> Path:
     """The path, if its content is there."""
     try:
@@ -23,20 +35,21 @@ def require(path: Path) -> Path:
         raise MissingInputError(f"Cannot read {path}: {error.strerror}.") from None
     for start, command in _POINTERS.items():
         if content.startswith(start):
-            raise MissingInputError(f"{path} has not been fetched. Run: {command} '{path}'")
+            raise NotFetchedError(path, command)
     if path.exists():
         return path
     if path.is_symlink() and "annex" in os.readlink(path):
-        raise MissingInputError(f"{path} has not been fetched. Run: datalad get '{path}'")
+        raise NotFetchedError(path, "datalad get")
     cause = "is a link to a file that does not exist" if path.is_symlink() else "does not exist"
     raise MissingInputError(f"{path} {cause}. In a container, check that its folder is mounted.")
 
 
-def is_fetched(path: Path) -> bool:
+def why_absent(path: Path) -> MissingInputError | None:
     try:
-        return bool(require(path))
-    except MissingInputError:
-        return False
+        require(path)
+    except MissingInputError as error:
+        return error
+    return None
 
 
 def require_within_limit(path: Path, size: int) -> None:

@@ -51,10 +51,10 @@ def model_regressors(
         try:
             variables.transform(step)
         except Exception as error:  # pybids lets through whatever pandas raises.
-            cause = f"there is no variable {error}" if isinstance(error, KeyError) else error
+            cause = str(error).split(" Available names")[0].rstrip(".")
             raise DataError(
                 f"{model.path}: transformation {number} ({step.get('Name')}) fails on {path}: "
-                f"{str(cause).rstrip('.')}. The variables are: {listing(variables.names, 30)}."
+                f"{cause}. The variables are: {listing(variables.names, 30)}."
             ) from error
 
     columns: dict[str, Array] = {}
@@ -166,7 +166,7 @@ class _Variables:
             for one in self.collection.groups.get(pattern, [pattern]):
                 names += (found := [name for name in self.names if fnmatchcase(name, one)])
                 if not found and not any(mark in one for mark in "*?[."):  # A level may be absent.
-                    raise KeyError(one)
+                    raise ValueError(f"there is no variable '{one}'")
         derivatives = "dispersion" if "dispersion" in extras else "time" if extras else "none"
         for name, output in zip(names, outputs or names, strict=True):
             trials = self._trials(name).assign(condition=output)

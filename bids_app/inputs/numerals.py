@@ -1,7 +1,7 @@
 """Numbers as people and spreadsheets write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -43,9 +43,9 @@ def _number(text: str) -> float:
     return value if np.isfinite(value) and "_" not in text else np.nan
 
 
-def parse_numbers(cells: pd.Series) -> Array:
+def parse_numbers(cells: Iterable[str]) -> Array:
     """Text as floats, decimal commas included; NaN where a cell is empty or no number."""
-    return np.array([_number(text) for text in cells.tolist()], dtype=np.float64)
+    return np.array([_number(text) for text in list(cells)], dtype=np.float64)
 
 
 def numbers(cells: pd.Series, where: object, place: str = "line") -> Array:
@@ -59,14 +59,14 @@ def numbers(cells: pd.Series, where: object, place: str = "line") -> Array:
     for text in (texts[row] for row in np.flatnonzero(np.isnan(values))):
         if text.lower() not in NO_NUMBER:
             raise fault(text, "is not a number. Correct it, or write n/a.")
-    if any("," in text for text in texts):
-        doubtful = [text for text in texts if _MAYBE_THOUSANDS.fullmatch(text)]
-        clear = [text for text in texts if not _MAYBE_THOUSANDS.fullmatch(text)]
-        marks = {mark for text in clear for mark in re.findall(r"([.,])\d+$", text)}
-        grouped = any(_GROUPED.fullmatch(text) for text in clear)
-        for text in doubtful:
-            if grouped or marks != {text[-4]}:
-                raise fault(
-                    text, "could have decimals or thousands. Use no separator for thousands."
-                )
+    if not any("," in text for text in texts):
+        return values
+    clear = [text for text in texts if not _MAYBE_THOUSANDS.fullmatch(text)]
+    grouping = {match[2] for text in clear if (match := _GROUPED.fullmatch(text))}
+    decimal = {mark for text in clear for mark in re.findall(r"([.,])\d+$", text)} - grouping
+    for row, text in enumerate(texts):
+        if _MAYBE_THOUSANDS.fullmatch(text) and decimal != {text[-4]}:
+            if text[-4] not in grouping:
+                raise fault(text, "could have decimals or thousands. Use no thousands separator.")
+            values[row] = _number(text.replace(text[-4], ""))
     return values

@@ -8,10 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_app.core.errors import DataError, ExpectedError, UsageError, choose, listing
+from bids_app.core.errors import (
+    DataError,
+    ExpectedError,
+    MissingInputError,
+    UsageError,
+    choose,
+    listing,
+    suggestion,
+)
 from bids_app.core.labels import canonical, one_spelling
 from bids_app.core.progress import log
-from bids_app.inputs.files import is_fetched, read_json
+from bids_app.inputs.files import read_json, why_absent
 from bids_app.inputs.numerals import NO_NUMBER, numbers, parse_numbers
 from bids_app.inputs.tables import find_column, find_name, read_table
 from bids_app.outputs.names import sidecar_of
@@ -38,7 +46,8 @@ class Phenotypes:
         self._cells: dict[str, dict[str, str]] = defaultdict(dict)
         self._sources: dict[str, Path | str] = {}
         self._conflicts: dict[str, str] = {}
-        self._levels: dict[str, set[str]] = {}
+        self._levels: dict[str, dict[str, str]] = {}
+        self._unfetched: Path | None = None
         self._settings = settings
         own = [
             folder / f"participants.{extension}"
@@ -51,6 +60,8 @@ class Phenotypes:
         for path in sorted(raw.glob("phenotype/*.tsv")):
             try:
                 self._join(path, rename_known=True)
+            except MissingInputError:
+                self._unfetched = path.parent
             except ExpectedError as error:
                 log.warning(f"{error} That table was not used.")
 
@@ -60,16 +71,33 @@ class Phenotypes:
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column; a usage error if there is none."""
-        return find_name(self._cells, name) or choose(name, self._cells, "column")
+        if column := find_name(self._cells, name):
+            return column
+        fetch = f" Or it is in a table that is not fetched: datalad get '{self._unfetched}'"
+        hint = suggestion(name, self._cells) + fetch * bool(self._unfetched)
+        raise UsageError(f"There is no column '{name}'. {hint}")
 
     def describe(self, names: Sequence[str]) -> str:
         """The types of these columns, in words."""
-        return ", ".join(
-            f"{column} (numbers)"
-            if self.is_numeric(column)
-            else f"{column} ({len(set(self.categories(column)) - {''})} categories)"
-            for column in dict.fromkeys(filter(None, (find_name(self._cells, n) for n in names)))
-        )
+        columns = dict.fromkeys(filter(None, (find_name(self._cells, name) for name in names)))
+        return "; ".join(f"{column}: {self._type_in_words(column)}" for column in columns)
+
+    def _type_in_words(self, column: str) -> str:
+        if self.is_numeric(column):
+            cells = self._text(column)
+            bounded = cells[_with_ranges_as_numbers(cells) != cells]
+            read = (
+                f" (such as {bounded.iloc[0]}, read as {self.numbers(column)[bounded.index[0]]:g})"
+                if len(bounded)
+                else ""
+            )
+            return f"numbers{read}"
+        meanings, values = self._levels.get(column, {}), self.categories(column)[self.subjects]
+        named = [
+            f"{one} = {meanings[one]}" if one in meanings else one
+            for one in sorted(set(values) - {""})
+        ]
+        return f"categories ({listing(named, 6)})"
 
     def add(self, name: str, values: Mapping[str, float | str | None], source: str) -> None:
         """Add a measure that was computed, unless the user's tables have such a column."""
@@ -109,8 +137,11 @@ class Phenotypes:
         return pd.Series(numbers(cells, self._sources[str(cells.name)], "row"), cells.index)
 
     def categories(self, name: str) -> pd.Series:
-        """Text, "" for missing. Spellings that differ in case or spacing alone are one category."""
-        cells = self._text(self.column(name))
+        """Text, "" for missing. Spellings that differ in case or spacing alone are one category.
+
+        Subjects without features are included, so that they can be counted by class.
+        """
+        cells = self._text(self.column(name), sorted(self.without_features))
         return pd.Series(one_spelling(cells), cells.index, dtype=object, name=cells.name)
 
     def matches(self, name: str, value: str) -> pd.Series:
@@ -121,11 +152,12 @@ class Phenotypes:
         known = sorted(set(categories) - {""})
         return categories == choose(canonical(value), known, f"'{self.column(name)}' value")
 
-    def _text(self, column: str) -> pd.Series:
+    def _text(self, column: str, others: Sequence[str] = ()) -> pd.Series:
         if column in self._conflicts:
             raise DataError(self._conflicts[column])
-        cells = [self._cells[column].get(subject, "") for subject in self.subjects]
-        return pd.Series(cells, self.subjects, dtype=object, name=column)
+        subjects = [*self.subjects, *others]
+        cells = [self._cells[column].get(subject, "") for subject in subjects]
+        return pd.Series(cells, subjects, dtype=object, name=column)
 
     def _join(self, path: Path, rename_known: bool = False) -> None:
         """Add a table. With ``rename_known``, a name that is taken becomes ``table.column``."""
@@ -137,29 +169,30 @@ class Phenotypes:
             )
         written = table.pop(key).tolist()
         owners = self._identify(written)
-        if self.subjects and not any(owners) and not self._settings.participant_label:
+        self.listed.update(having := set(owners) & set(self.subjects))
+        self.without_features.update(set(owners) - having - {""})
+        if not having and not self._settings.participant_label:
             log.warning(f"{path} lists none of the subjects: its IDs are {listing(written, 3)}.")
-        self.listed.update(filter(None, owners))
-        described = read_json(sidecar_of(path)) if is_fetched(sidecar_of(path)) else {}
+        described = {} if why_absent(sidecar_of(path)) else read_json(sidecar_of(path))
         spelling = {column.casefold(): column for column in self._cells}
         for name in table:
             own = f"{path.stem}.{name}" if rename_known and name.casefold() in spelling else name
             column = spelling.setdefault(own.casefold(), own)
             self._sources.setdefault(column, path)
             about = described.get(name)
-            if isinstance(about, dict) and isinstance(about.get("Levels"), dict | list):
-                self._levels[column] = {canonical(str(level)) for level in about["Levels"]}
+            if isinstance(about, dict) and isinstance(levels := about.get("Levels"), dict):
+                self._levels[column] = {canonical(code): str(text) for code, text in levels.items()}
             cells = self._cells[column]
             for line, owner, text in zip(table.index, owners, table[name].tolist(), strict=True):
                 earlier = cells.setdefault(owner, text) if owner and text else text
-                if earlier != text and canonical(earlier).casefold() != canonical(text).casefold():
+                if earlier != text and owner in having and _differ(earlier, text):
                     self._conflicts[column] = (
                         f"{path}, line {line}: {owner} has '{text}' in column '{name}', but "
                         f"'{earlier}' in an earlier row or table. Keep one."
                     )
 
     def _identify(self, written: Sequence[str]) -> list[str]:
-        """Each row's subject, or "". IDs may lack ``sub-``, or have lost their leading zeros."""
+        """Each row's subject. IDs may lack ``sub-``, or have lost their leading zeros."""
         exact = set(self.subjects)
         ids = [_as_id(text, exact) for text in written]
         by_key = defaultdict(list)
@@ -170,9 +203,7 @@ class Phenotypes:
             candidates = [text] if text in exact else by_key.get(_loose(text), [])
             if len(candidates) > 1:
                 raise UsageError(f"The ID '{text}' could be {' or '.join(sorted(candidates))}.")
-            if text and not candidates:
-                self.without_features.add(text)
-            owners.append(candidates[0] if candidates else "")
+            owners.append(candidates[0] if candidates else text)
         return owners
 
 
@@ -180,6 +211,11 @@ def _as_id(text: str, subjects: set[str]) -> str:
     if not text or f"sub-{text}" in subjects:
         return text and f"sub-{text}"
     return "sub-" + re.sub(r"(?i)^'|^'?sub(\s*[-_\N{EN DASH}]\s*|\s*(?=\d))|[.,]0+$", "", text)
+
+
+def _differ(first: str, second: str) -> bool:
+    one, other = parse_numbers([first, second])
+    return one != other and canonical(first).casefold() != canonical(second).casefold()
 
 
 def _loose(subject: str) -> str:

@@ -15,6 +15,7 @@ from bids_app.features.design import Design, cosines, task_regressors
 from bids_app.inputs import events, stop_signal
 from bids_app.inputs.confounds import Confounds, read_confounds
 from bids_app.inputs.discovery import Run
+from bids_app.inputs.files import why_absent
 from bids_app.inputs.images import read_mask, read_shape
 from bids_app.inputs.model_variables import ModelRegressors, model_regressors
 from bids_app.inputs.stats_model import read_stats_model
@@ -135,6 +136,9 @@ def read_run(
     has_confounds = has_image and attempt(_read_confounds)
     if has_image and has_timing and with_events and (has_confounds or not settings.stats_model):
         attempt(_read_trials)
+    if problems:  # So that one round of fetching is enough.
+        needed = filter(None, (run.mask, run.confounds, run.events if with_events else None))
+        problems += [problem for path in needed if (problem := why_absent(path))]
     return data, problems
 
 

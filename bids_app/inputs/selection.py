@@ -31,7 +31,9 @@ def select(files: Sequence[File], settings: Settings) -> list[File]:
         *(_read_filter(settings.bids_filter_file) if settings.bids_filter_file else []),
     ]
     if settings.stats_model:
-        filters += _as_filters(read_stats_model(settings.stats_model).inputs, settings.stats_model)
+        inputs = _as_filters(read_stats_model(settings.stats_model).inputs, settings.stats_model)
+        given = {"task": settings.task, "ses": settings.session_label, "space": settings.space}
+        filters += [(key, wanted) for key, wanted in inputs if not given.get(key)]
     kept = list(files)
     for key, wanted in filters:
         present = {file.entities[key] for file in kept if key in file.entities}

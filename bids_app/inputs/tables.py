@@ -70,8 +70,15 @@ def _header_row(rows: Rows, keys: Sequence[str]) -> int | None:
 
 
 def _filled(numbered: Iterable[tuple[int, Sequence[str]]]) -> Rows:
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in numbered)
+    stripped = ((line, [_tidy(cell) for cell in cells]) for line, cells in numbered)
     return [(line, cells) for line, cells in stripped if any(cells)]
+
+
+def _tidy(cell: str) -> str:
+    """A cell without what nobody sees: padding, zero-width marks, and look-alike characters."""
+    if cell.isascii():
+        return cell.replace("\0", "").strip()
+    return unicodedata.normalize("NFKC", re.sub("[\0\u200b\ufeff]", "", cell)).strip()
 
 
 def _workbook(path: Path, keys: Sequence[str]) -> Rows:
@@ -95,7 +102,7 @@ def _workbook(path: Path, keys: Sequence[str]) -> Rows:
 def _delimited(path: Path, keys: Sequence[str]) -> Rows:
     if path.suffix.lower() in (".xls", ".ods", ".sav", ".numbers"):
         raise DataError(f"{path}: that format is not read. Save it as .xlsx, .csv or .tsv.")
-    text = unicodedata.normalize("NFC", read_text(path))
+    text = read_text(path)
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's own hint.
     delimiter = _delimiter(text, keys)
     try:
@@ -141,7 +148,7 @@ def _split(text: str, delimiter: str, quoting: int) -> Iterator[tuple[int, list[
 
 
 def _plain(name: str) -> str:
-    return re.sub(r'[\s_"-]+', "", name).casefold()
+    return re.sub(r'[\s_"-]+', "", _tidy(name)).casefold()
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:

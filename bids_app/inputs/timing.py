@@ -5,7 +5,7 @@ from typing import Any
 
 from bids_app.core.errors import DataError
 from bids_app.inputs.discovery import Run
-from bids_app.inputs.files import is_fetched, read_json
+from bids_app.inputs.files import read_json, why_absent
 
 MAX_REPETITION_TIME = 30.0
 
@@ -42,7 +42,7 @@ def _metadata(run: Run) -> tuple[dict[str, tuple[Any, Path]], bool]:
     for path in reversed(run.sidecars):
         if "RepetitionTime" in known and {"StartTime", "SliceTimingCorrected"} & known.keys():
             break
-        if "RepetitionTime" in known and not is_fetched(path):
+        if "RepetitionTime" in known and why_absent(path):
             whole = False
         else:
             known = {key: (value, path) for key, value in read_json(path).items()} | known

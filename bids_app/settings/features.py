@@ -92,8 +92,9 @@ class FeatureOptions(OptionGroup):
     )
     atlas: str | None = option(
         None,
-        "A label image (NIfTI, or .dlabel.nii for CIFTI), or a TemplateFlow atlas such as "
-        "Schaefer2018:200Parcels7Networks. Default: Seitzman's 300 spheres.",
+        "A label image (NIfTI, or .dlabel.nii for CIFTI), 'grid' for about 900 cubes of grey "
+        "matter, or a TemplateFlow atlas such as Schaefer2018:200Parcels7Networks. Default: "
+        "Seitzman's 300 spheres.",
         "FILE|NAME",
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(

@@ -43,6 +43,8 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
                 features=tuple(dict.fromkeys([*settings.features, "trials"])),
                 trial_maps="all" if settings.trial_maps == "all" else "separate",
             )
+        if settings.predict_timeseries and "model" not in settings.model_fields_set:
+            settings = settings.but(model="elastic-net")
         if settings.predict_timeseries and "timeseries" not in settings.features:
             settings = settings.but(features=(*settings.features, "timeseries"))
         for single in [settings.but(decode=(names,)) for names in settings.decode] or [settings]:

@@ -28,6 +28,7 @@ from bids_app.workflows.families.base import Family, family_named
 from bids_app.workflows.group import run_quality
 
 DEFAULT_FAMILIES = ("glm", "connectivity")
+USUAL_TARGETS = ("group", "diagnosis")
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,10 @@ def assemble_cohort(settings: Settings) -> Cohort:
     run_quality.check_baselines({who: runs.get(who, {}) for who in cohort.subjects}, used)
     for name in (*settings.categorical, *settings.numeric):
         phenotypes.column(name)
-    if types := phenotypes.describe(
-        [*settings.covariates, *settings.audit, *settings.correlate, *settings.match]
-    ):
-        log.info(f"Column types: {types}. --categorical and --numeric change them.")
+    target = [settings.target] if settings.target else [] if settings.decode else USUAL_TARGETS
+    used_columns = (*settings.covariates, *settings.audit, *settings.correlate, *settings.match)
+    if types := phenotypes.describe([*target, *used_columns]):
+        log.info(f"Read {types}. --categorical and --numeric change that.")
     cohort.extraction()
     return cohort
 
@@ -189,7 +190,7 @@ def _filter_by_phenotype(cohort: Cohort) -> Cohort:
         included[phenotypes.column(name)].append(value)
     for name, values in included.items():
         wanted = np.any([phenotypes.matches(name, value) for value in values], axis=0)
-        unwanted = np.array(phenotypes.subjects)[~wanted].tolist()
+        unwanted = phenotypes.categories(name).index[~wanted]
         cohort = cohort.without(unwanted, f"{name} is not {' or '.join(values)}")
     for name, value in map(split_assignment, settings.exclude):
         matches = phenotypes.matches(name, value)
@@ -197,8 +198,16 @@ def _filter_by_phenotype(cohort: Cohort) -> Cohort:
     used = {split_assignment(text)[0].casefold() for text in settings.include + settings.exclude}
     for name in phenotypes.columns:
         if name.casefold().startswith("exclu") and name.casefold() not in used:
-            log.warning(f"The column '{name}' is unused. To apply it: --exclude {name}=VALUE.")
+            log.warning(
+                f"The column '{name}' is unused. It has {_marks(cohort, name)}. "
+                f"To apply it: --exclude {name}=VALUE."
+            )
     return cohort
+
+
+def _marks(cohort: Cohort, column: str) -> str:
+    counts = cohort.phenotypes.categories(column)[list(cohort.subjects)].value_counts()
+    return listing((f"{value or 'n/a'} ({n} subjects)" for value, n in counts.items()), 5)
 
 
 def _conditions_used(cohort: Cohort) -> set[str]:

@@ -28,7 +28,13 @@ class Checked:
     problems: list[ExpectedError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     conditions: set[str] = field(default_factory=set)
-    memory: float = BASE_BYTES
+    largest_run: float = BASE_BYTES
+    #: Bytes that families keep of every run until they combine them.
+    held: float = 0.0
+
+    @property
+    def memory(self) -> float:
+        return self.largest_run + self.held
 
 
 def check_job(settings: Settings, job: Job) -> Checked:
@@ -71,7 +77,10 @@ def _check_run(job: Job, data: RunData, checked: Checked) -> None:
     copies = _checked_copies(job, data)
     voxels = sum({s.key: len(s.voxels) for s in _samplings(job, copies).values()}.values())
     needed = BASE_BYTES + WORKING_COPIES * 4 * voxels * data.n_volumes + 40 * data.grid.size
-    checked.memory = max(checked.memory, needed)
+    checked.largest_run = max(checked.largest_run, needed)
+    checked.held += (
+        sum(f.combined_copies for f in job.families) * 4 * len(data.mask) * data.n_volumes
+    )
     checked.notes += dict.fromkeys(note for own in copies.values() for note in own.notes)
     if data.events is not None:
         checked.conditions.update(data.model.conditions if data.model else data.events["condition"])

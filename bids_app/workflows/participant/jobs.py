@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.core import registry
-from bids_app.core.errors import CannotWriteError
+from bids_app.core.errors import CannotWriteError, listing
 from bids_app.core.progress import log
 from bids_app.inputs.discovery import Run
 from bids_app.outputs.names import Entities, stem
@@ -43,45 +43,56 @@ class Job:
 
 
 def files_used(run: Run, family: Family) -> list[Path]:
-    return [path for path in run.files if family.uses_events or path != run.events]
+    own = [path for path in run.files if family.uses_events or path != run.events]
+    return own + family.further_inputs(run)
 
 
 def plan_jobs(runs: Sequence[Run], settings: Settings) -> list[Job]:
     """A job for every series of runs; a finished one has no families."""
-    by_task, by_series = defaultdict(list), defaultdict(list)
+    by_series = defaultdict(list)
     for run in runs:
-        by_task[run.entities.get("task", "")].append(run)
         by_series[tuple(item for item in run.entities.items() if item[0] != "run")].append(run)
-    families = _families_by_task(by_task, settings)
+    families, with_events = (
+        families_by_task(runs, settings),
+        {run.entities.get("task", "") for run in runs if run.events},
+    )
     jobs = []
     for key, series in by_series.items():
         task = dict(key).get("task", "")
         if families[task]:
-            job = Job(dict(key), series, families[task], any(run.events for run in by_task[task]))
+            job = Job(dict(key), series, families[task], task in with_events)
             pending = [family for family in job.families if not _finished(job, family)]
             jobs.append(Job(job.entities, series, pending, job.task_has_events))
     return jobs
 
 
-def _families_by_task(
-    by_task: Mapping[str, Sequence[Run]], settings: Settings
+def families_by_task(
+    runs: Sequence[Run], settings: Settings, quiet: bool = False
 ) -> dict[str, list[Family]]:
     """A family skips the tasks that it cannot serve; if it was asked for, it must serve one."""
-    wanted = [family_named(name, settings) for name in settings.features or registry.FAMILIES]
+    by_task = defaultdict(list)
+    for run in runs:
+        by_task[run.entities.get("task", "")].append(run)
+    names = settings.features or [name for name in registry.FAMILIES if name != "behavior"]
+    names = list(dict.fromkeys([*names, *(["behavior"] if settings.paradigm else [])]))
+    wanted = [family_named(name, settings) for name in names]
     wanted = [family for family in wanted if settings.features or family.standard]
     chosen: dict[str, list[Family]] = {task: [] for task in by_task}
     obstacles = []
     for family in wanted:
-        reasons = {task: family.obstacle(runs) for task, runs in by_task.items()}
-        own = [reason for reason in reasons.values() if reason]
-        if settings.features and len(own) == len(reasons):
-            raise own[0]
-        obstacles += own
+        reasons = {task: family.obstacle(own) for task, own in by_task.items()}
+        found = [reason for reason in reasons.values() if reason]
+        if settings.features and len(found) == len(reasons):
+            raise found[0]
+        obstacles += found
+        skipped = defaultdict(list)
         for task, reason in reasons.items():
             if reason is None:
                 chosen[task].append(family)
             elif "rest" not in task.lower() or not family.uses_events:
-                log.info(f"No {family.name} for task-{task}: {reason}")
+                skipped[str(reason)].append(f"task-{task}")
+        for text, tasks in () if quiet else skipped.items():
+            log.info(f"No {family.name} for {listing(tasks)}: {text}")
     if not any(chosen.values()):
         raise obstacles[0]
     for families in chosen.values():
@@ -98,9 +109,8 @@ def _finished(job: Job, family: Family) -> bool:
     stored = {name: Settings().values([name]).get(name) for name in wanted.keys() - record.settings}
     stored |= record.settings
     if changes := [
-        f"{flag(name)} {shown(stored[name])} (now {shown(value)})"
-        for name, value in wanted.items()
-        if not (_extends(value, stored[name]) or _extends(stored[name], value))
+        f"{flag(name)} {shown(stored[name])} (now {shown(wanted[name])})"
+        for name in differences(stored, wanted)
     ]:
         raise CannotWriteError(
             f"{settings.output_dir} has {family.name} features of {job.name} made with "
@@ -111,6 +121,15 @@ def _finished(job: Job, family: Family) -> bool:
         and record.inputs == job.inputs(family)
         and record.is_whole(settings.output_dir)
     )
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """The wanted settings that rule out features made with the stored ones."""
+    return [
+        name
+        for name, value in wanted.items()
+        if not (_extends(value, stored.get(name)) or _extends(stored.get(name), value))
+    ]
 
 
 def _extends(value: Any, other: Any) -> bool:

@@ -6,7 +6,6 @@ from difflib import get_close_matches
 
 from bids_app.core.errors import (
     SOME_SUBJECTS_FAILED,
-    ExpectedError,
     UsageError,
     counted,
     listing,
@@ -16,29 +15,22 @@ from bids_app.core.labels import to_label
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log, track
 from bids_app.features.contrasts import parse_contrast
-from bids_app.inputs.discovery import find_runs
-from bids_app.inputs.stop_signal import matching_runs
+from bids_app.inputs.discovery import Run
 from bids_app.outputs.dataset import describe_dataset
 from bids_app.settings.model import Settings
 from bids_app.workflows.participant.extraction import Checked, check_job, run_job
-from bids_app.workflows.participant.jobs import Job, plan_jobs
+from bids_app.workflows.participant.failures import print_failures
+from bids_app.workflows.participant.jobs import plan_jobs
+from bids_app.workflows.participant.passes import plan_passes
 from bids_app.workflows.resources import keep_resources
 
 
 def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int:
     """Extract the features that any of the analyses needs. Returns the exit code."""
-    features = tuple(dict.fromkeys(name for one in analyses for name in one.features))
-    settings = analyses[0].but(features=features)
-    runs = find_runs(settings)
-    if settings.paradigm:
-        runs = matching_runs(runs, settings)
-    if runs[0].is_cifti and settings.smoothing_fwhm:
-        log.info("CIFTI series are not smoothed, as their files do not hold the surface's mesh.")
-        settings = settings.but(smoothing_fwhm=0.0)
-    if settings.stats_model and settings.baseline:
-        raise UsageError(
-            "--baseline does not apply to a --stats-model: its X says what is modelled."
-        )
+    return max(_extract(settings, runs, workers) for settings, runs in plan_passes(analyses))
+
+
+def _extract(settings: Settings, runs: Sequence[Run], workers: Workers) -> int:
     jobs = plan_jobs(runs, settings)
     pending = [job for job in jobs if job.families]
     subjects = {job.entities["sub"] for job in jobs}
@@ -52,7 +44,7 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
     for note, count in Counter(note for checked in checks for note in checked.notes).items():
         log.info(f"Note ({counted(count, 'run')}): {note}")
     failures = [(job, p) for job, c in zip(pending, checks, strict=True) for p in c.problems]
-    _print_failures(failures)
+    print_failures([problem for _, problem in failures], not settings.participant_label)
     ready = [job for job, checked in zip(pending, checks, strict=True) if not checked.problems]
     workers = workers.fitting(max((c.memory for c in checks), default=0), "The largest run")
 
@@ -61,27 +53,27 @@ def run_participant_level(analyses: Sequence[Settings], workers: Workers) -> int
             names = ", ".join(family.name for family in job.families)
             print(f"{job.name}: {names}, from {listing(run.bold.name for run in job.runs)}")
     elif ready:
-        describe_dataset(settings.output_dir)
+        describe_dataset(settings.output_dir, runs[0].roots)
         keep_resources([family for job in ready for family in job.families], runs[0].space)
         errors = track(workers.map(run_job, settings, ready), len(ready), "Extracting")
         late = [(job, error) for job, error in zip(ready, errors, strict=True) if error]
-        _print_failures(late)
+        print_failures([error for _, error in late], not settings.participant_label)
         failures += late
 
     failed = sorted({f"sub-{job.entities['sub']}" for job, _ in failures})
     if failed:
-        log.error(f"{len(failed)} of {len(subjects)} subjects failed: {listing(failed)}.")
+        tasks = sorted({job.entities.get("task", "") for job, _ in failures})
+        only = len(tasks) < len({job.entities.get("task", "") for job in jobs})
+        where = f" in task-{listing(tasks)} (the other tasks are complete)" if only else ""
+        log.error(
+            f"{len(failed)} of {len(subjects)} subjects failed{where}: {listing(failed, 30)}."
+        )
     if not settings.dry_run and len(failed) < len(subjects):
         done = counted(len(subjects) - len(failed), "subject")
         print(f"Features of {done} are in {settings.output_dir}.")
     if failures and len({job.name for job, _ in failures}) == len(jobs):
         return failures[0][1].exit_code
     return SOME_SUBJECTS_FAILED if failures else 0
-
-
-def _print_failures(failures: Sequence[tuple[Job, ExpectedError]]) -> None:
-    for message in dict.fromkeys(str(error) for _, error in failures):
-        log.error(message)
 
 
 def _require_named_conditions(settings: Settings, checks: Sequence[Checked]) -> None:

@@ -1,0 +1,234 @@
+"""Tables and config files as people make them."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_app.core.errors import DataError
+from bids_app.inputs.tables import numbers, read_table
+from tests.datasets.support import GLM, QUICK, assert_same_maps, one, scores
+from tests.support import Analysis
+
+SEVERITY = (*QUICK, "--target", "severity", "--covariates", "sex", "age")
+
+
+def as_text(table, separator="\t"):
+    return table.to_csv(sep=separator, index=False, na_rep="n/a")
+
+
+def european_excel(table, path):
+    text = table.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
+    path.write_bytes(("sep=;\r\n" + text + ";;;\r\n;;;\r\n").encode("utf-8-sig"))
+
+
+def typed_by_hand(table, path):
+    lines = as_text(table.rename(columns=lambda name: name.replace("_", " ").title()), ",").split(
+        "\n"
+    )
+    spaced = [line.replace(",", " , ") + " " for line in lines]
+    path.write_text("Study 2, second wave\n\n# checked twice\n" + "\n\n".join(spaced))
+
+
+def workbook(table, path):
+    with pd.ExcelWriter(path.with_suffix(".xlsx")) as book:
+        pd.DataFrame({"Notes": ["See the next sheet"]}).to_excel(book, sheet_name="About")
+        table.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+
+
+def with_stray_quotes(table, path):
+    rows = as_text(table).splitlines()
+    remarks = ["remark", '"late" he said', '"', '"', *["-"] * len(rows)]
+    path.write_text("\n".join(map("\t".join, zip(rows, remarks, strict=False))))
+
+
+WAYS = (european_excel, typed_by_hand, workbook, with_stray_quotes)
+
+
+@pytest.fixture
+def people(twelve):
+    return pd.read_table(twelve[0] / "participants.tsv")
+
+
+@pytest.fixture
+def bids(tmp_path):
+    """A dataset that is only its tables."""
+    (folder := tmp_path / "tables").mkdir()
+    return folder
+
+
+@pytest.fixture
+def group(command, twelve, bids, tmp_path):
+    """Analyse the twelve subjects' features with a participants table; returns what was said."""
+
+    def run(table, *options, expect=0):
+        (bids / "participants.tsv").write_text(as_text(table))
+        options = ("--features-dir", twelve[1].folder, "--name", "a", "--overwrite", *options)
+        call = command(bids, tmp_path / "out", "group", *QUICK, *options, expect=expect)
+        return call.err + call.out, Analysis(tmp_path / "out/group/a")
+
+    return run
+
+
+@pytest.mark.parametrize("save", WAYS)
+def test_participants_and_phenotypes_however_they_were_saved(analyse, twelve, people, bids, save):
+    save(people[["participant_id", "age", "sex"]], bids / "participants.tsv")
+    save(people[["participant_id", "severity"]][::-1], bids / "scores.csv")
+    result = analyse(bids, twelve[1].folder, *SEVERITY, "--phenotypes", one(bids, "scores.*"))
+    expected = analyse(twelve[0], twelve[1].folder, *SEVERITY)
+    pd.testing.assert_frame_equal(result.table("predictions"), expected.table("predictions"))
+
+
+@pytest.mark.parametrize("save", WAYS)
+def test_events_however_they_were_saved(extract, small, reference, save):
+    table = pd.read_table(path := one(small, "*run-1_events.tsv"))
+    path.unlink()
+    save(table, path)
+    assert_same_maps(reference, extract(small, *GLM))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("10,216|12,5|\N{MINUS SIGN}3,25", [10.216, 12.5, -3.25]),
+        ("1,234.5|1 234|1'000|1.234.567,8", [1234.5, 1234, 1000, 1234567.8]),
+        ("20,000|1,250.5|1.125", [20000, 1250.5, 1.125]),
+        ("20.000|1.250,5|1,125", [20000, 1250.5, 1.125]),
+        ("1.234|2.5|1e-3", [1.234, 2.5, 0.001]),
+        ("-|?|NA|#N/A|7", [np.nan] * 4 + [7]),
+        ("1,234|17", "line 2: '1,234' in column 'x' could have decimals or thousands"),
+        ("2,5|1.234", "line 3: '1.234' in column 'x' could have decimals or thousands"),
+        ("2|3 kg", "line 3: '3 kg' in column 'x' is not a number"),
+        ("2|#DIV/0!", "line 3: '#DIV/0!' in column 'x' is not a number"),
+    ],
+)
+def test_numbers_are_read_or_their_place_is_named(tmp_path, cells, expected):
+    (path := tmp_path / "t.tsv").write_text(
+        "id\tx\n" + "".join(f"a\t{c}\n" for c in cells.split("|"))
+    )
+    if isinstance(expected, str):
+        with pytest.raises(DataError, match=expected):
+            numbers(read_table(path)["x"], path)
+    else:
+        np.testing.assert_allclose(numbers(read_table(path)["x"], path), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.csv", b"id,age\n01,30\n02,3,5\n", "line 3: more values than the 2 column names"),
+        ("t.csv", b'id,age\n01,"30\n02,35\n', "line 2: unexpected end of data"),
+        ("t.csv", b"id,town\n01,K\xf6ln\n", "line 2: not UTF-8"),
+        ("t.csv", b"id,iq,IQ\n01,90,100\n", "two different columns named 'IQ'"),
+        ("t.csv", b"name,iq\nAl,90\n", "no column participant_id"),
+        ("t.xlsx", b"id,iq\n", "not a readable Excel workbook"),
+        ("t.xls", b"\xd0\xcf", "Save it as .xlsx"),
+    ],
+)
+def test_a_faulty_table_is_named_with_its_cause(group, people, bids, name, content, cause):
+    (bids / name).write_bytes(content)
+    said, _ = group(people, "--phenotypes", bids / name, expect=65)
+    assert str(bids / name) in said and cause in said
+
+
+def test_spellings_of_ids_and_labels(group, people):
+    expected = scores(group(people)[1])
+    ids = ["1", "02", "SUB-03", " sub-04 ", "sub_05", "sub06", "7.0", "sub-008"]
+    people.loc[:7, "participant_id"] = ids
+    people["group"] = people["group"].replace({"control": "Never-Depressed Control"})
+    people.loc[[0, 1], "group"] = ["never-depressed  control", "Patient. "]
+    _, result = group(pd.concat([people, people[3:5]]))
+    assert result.metrics["target"]["counts"] == {"Never-Depressed Control": 6, "patient": 6}
+    np.testing.assert_allclose(scores(result), expected)
+
+
+def test_nobody_is_dropped_silently_and_losses_are_counted_by_class(group, people):
+    people.loc[1, "group"] = None
+    people.loc[12] = people.loc[3].replace({"sub-04": "sub-13"})
+    _, result = group(people[1:])
+    assert result.metrics["excluded"] == {
+        "sub-01": "not in participants.tsv",
+        "sub-02": "group is missing",
+        "sub-13": "no features",
+    }
+    assert result.metrics["excluded_by_class"] == {"control": 0, "patient": 1}
+
+
+def test_rows_that_contradict_each_other_are_refused_when_their_column_is_used(group, people):
+    twice = pd.concat([people, people[2:3].assign(severity=9)])
+    assert "line 14: sub-03 has '9.0' in column 'severity'" in group(twice, *SEVERITY, expect=65)[0]
+    assert group(twice)[1].metrics["n_subjects"] == 12
+
+
+def test_ages_as_ranges(group, people):
+    people["age"] = ["18-38", "89+", ">70", *map(str, people["age"][3:])]
+    said, result = group(people, "--target", "age")
+    assert "such as 18-38, read as 28" in said
+    assert result.table("samples")["observed"][:3].tolist() == [28, 89, 70]
+
+
+def test_numbers_that_are_codes_are_categories(group, people, bids):
+    codes = np.arange(12) % 3 + 1
+    people = people.assign(
+        DX_code=codes, ScannerSerialNumber=35343.0 + codes, age_at_diagnosis=codes, arm2=codes
+    )
+    (bids / "participants.json").write_text('{"arm2": {"Levels": {"1": "a", "2": "b", "3": "c"}}}')
+    said, result = group(people, "--target", "dx code", "--audit", *people.columns[-3:])
+    assert result.metrics["target"]["classes"] == ["1", "2", "3"]
+    assert "ScannerSerialNumber: categories (35344, 35345, 35346)" in said
+    assert "age_at_diagnosis: numbers" in said and "arm2: categories (1 = a, " in said
+
+
+def test_phenotype_folder_and_exclusion_column(group, people, bids):
+    (bids / "phenotype").mkdir()
+    (bids / "phenotype/visit.tsv").write_text(
+        as_text(people[["participant_id"]].assign(age=np.arange(12)))
+    )
+    (bids / "phenotype/unfetched.tsv").symlink_to("../.git/annex/objects/x")
+    people["exclusion"] = np.arange(12) // 10
+    said, result = group(people, "--target", "visit.age")
+    assert result.table("samples")["observed"].tolist() == list(range(12))
+    assert "'exclusion' is unused. It has 0 (10 subjects), 1 (2 subjects)" in said
+    said, result = group(people, "--exclude", "Exclusion=1")
+    assert "unused" not in said and result.metrics["n_subjects"] == 10
+    assert "datalad get" in group(people, "--target", "iq", expect=64)[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "meant"),
+    [
+        (("--target", "severty"), "severity"),
+        (("--classes", "control", "patinet"), "patient"),
+        (("--conditions", "faildStop"), "failedStop"),
+        (("--include", "site=nort"), "north"),
+        (("--covariate", "age"), "--covariates"),
+        (("--cv", "leave-one-ot"), "leave-one-out"),
+    ],
+)
+def test_a_misspelling_gets_a_suggestion(group, people, options, meant):
+    assert f"Did you mean '{meant}'?" in group(people, *options, expect=64)[0]
+
+
+def test_a_config_file_typed_by_hand(extract, small, tmp_path):
+    text = '\r\n  Features = "GLM "\r\n\r\n"smoothing fwhm" = "20,5"\r\nnoise-model = "OLS"\r\n'
+    (config := tmp_path / "my.toml").write_bytes(text.encode("utf-8-sig"))
+    expected = extract(small, *GLM, "--smoothing-fwhm", "20.5", "--noise-model", "ols")
+    assert_same_maps(expected, extract(small, "--config", config))
+    for text, cause in {
+        "smothing_fwhm = 4": "Did you mean 'smoothing_fwhm'",
+        "hrf = 'spm'\nsmoothing_fwhm = 4,5": "line 2",
+        "[features]\nhrf = 'spm'": "under no [features]",
+        "HRF = 'spm'\nhrf = 'glover'": "sets 'hrf' twice",
+    }.items():
+        config.write_text(text)
+        said = extract(small, "--config", config, expect=64).said
+        assert str(config) in said and cause in said
+
+
+def test_a_derivative_may_carry_its_own_participants(command, twelve, tmp_path):
+    derived = shutil.copytree(twelve[0] / "derivatives/fmriprep", tmp_path / "fmriprep")
+    (derived / "sourcedata/raw").mkdir(parents=True)
+    shutil.copy(twelve[0] / "participants.tsv", derived)
+    call = command(derived, tmp_path / "out", "group", "--features-dir", twelve[1].folder, *QUICK)
+    assert "6 control, 6 patient" in call.out
