@@ -132,12 +132,13 @@ def test_a_local_signal_collapses_and_a_distributed_one_decays(tmp_path, predict
     assert (rounds[:30] == 1).all()
     assert np.bincount(rounds.astype(int)).tolist() == [0] + [50] * 12
     assert local.metrics["removal"]["half_round"] == 2
-    assert not volume(local.folder, "*stat-missed*.nii.gz")[:30].any()
+    assert not volume(local.folder, "*stat-missed*.nii.gz").any()
 
-    write_recorded(tmp_path / "bids", 0.25 * pattern(N_VOXELS, rng), rng)
+    write_recorded(tmp_path / "bids", 0.15 * rng.normal(size=N_VOXELS), rng)
     spread = predict("state", *options)
     curve = spread.table("curve")["r"]
-    assert curve[6] > 0.8 * curve[0] > 0.4
+    assert curve[0] > curve[2] > 0.7 * curve[0] > curve.iloc[-1]
+    assert spread.metrics["removal"]["half_round"] > 4
     assert spread.metrics["removal"]["missed_voxels"] > 100
 
 

@@ -133,7 +133,7 @@ def _accuracy(files: Sequence[StoredFile], settings: Settings) -> Findings:
 def _mean_table(paths: Sequence[tuple[str, Path]], key: str) -> pd.DataFrame:
     rows = pd.concat(read_numeric_table(path).assign(subject=who) for who, path in paths)
     by_key = rows.assign(r=_fisher(rows["r"])).groupby([key, "subject"]).mean().groupby(key)
-    table = by_key.mean()
+    table = by_key.mean().drop(columns="missed_r_low", errors="ignore")
     table[["r_low", "r_high"]] = [_interval(z.to_numpy()) for _, z in by_key["r"]]
     table[["r", "r_low", "r_high"]] = np.tanh(table[["r", "r_low", "r_high"]])
     return table.assign(n_subjects=by_key.size()).reset_index()
