@@ -9,6 +9,7 @@ STOP = ("stopSuccess", "stopFailure")
 CONDITIONS = (*CORRECT_GO, *STOP, "miss", "goError")
 #: Outside these stop rates, SSRT is unreliable (Verbruggen et al., 2019).
 STOP_RATES = (0.25, 0.75)
+MIN_FAILURES = 3
 RACE_MODEL_OK = "race_model_ok"
 MEASURES = {
     "ssrt": "Stop-signal reaction time by the integration method, in seconds.",
@@ -72,6 +73,13 @@ def race_model_violations(measures: dict[str, float]) -> list[str]:
         "the estimate is not positive": measures["ssrt"] <= 0,
     }
     return [reason for reason, violated in checks.items() if violated]
+
+
+def delay_only_rises(conditions: Array, delays: Array) -> bool:
+    """Whether one run's delay grew at every stop trial, even after several failed stops."""
+    stop = np.isin(conditions, STOP)
+    failures = np.sum(conditions[stop][:-1] == "stopFailure")
+    return bool(failures >= MIN_FAILURES and (np.diff(delays[stop]) > 0).all())
 
 
 def mostly_wrong(measures: dict[str, float]) -> bool:

@@ -18,7 +18,7 @@ from bids_app.core.errors import (
 )
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
-from bids_app.features.stop_signal import STOP, with_history
+from bids_app.features.stop_signal import STOP, delay_only_rises, with_history
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.stop_signal_words import kind_of_response, kind_of_trial
 from bids_app.inputs.tables import find_column, numbers, read_table
@@ -101,6 +101,11 @@ def with_conditions(
         raise DataError(
             f"{path} has no stop trial in column '{names.name}'. Check --task and "
             "--condition-column, or leave the run out with --ignore-runs."
+        )
+    if delay_only_rises(conditions, delays):
+        notes.append(
+            "The delay rises at every stop trial, also after failed ones. It did not track "
+            "performance, or was not recorded as it ran, so treat SSRT with caution."
         )
     return events.assign(
         duration=events["duration"].mask(unnamed, events["duration"][trials].median()),

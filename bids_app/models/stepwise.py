@@ -1,30 +1,14 @@
 """Linear discriminant analysis on stepwise-selected variables, as in SAS's STEPDISC and DISCRIM."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_app.core.arrays import Array, one_hot, ratio
 from bids_app.core.errors import UsageError
-from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.learning import Fitted, LinearLearner, Prediction
 from bids_app.core.samples import Samples
 from bids_app.models.stepwise_search import EMPTY, RIDGE, Rules, members_after, select, trace
-
-STEP_COLUMNS = {
-    "step": "The step, from 1.",
-    "action": "Whether the variable entered or was removed.",
-    "variable": "The feature.",
-    "n_variables": "Variables held after the step.",
-    "partial_r2": "The share of the variable that class explains, given the others.",
-    "f": "The analysis-of-covariance F of the variable, given the others.",
-    "df1": "Its numerator's degrees of freedom.",
-    "df2": "Its denominator's degrees of freedom.",
-    "p": "Its nominal p. It steers the search, and is no test: the variable was the best of many.",
-    "wilks_lambda": "Wilks' lambda after the step.",
-    "ascc": "The average squared canonical correlation after the step.",
-}
 
 
 def default_cap(n_subjects: int) -> int:
@@ -127,16 +111,5 @@ class StepwiseDiscriminant(LinearLearner):
 
     def cost(self, n_samples: int, n_features: int) -> float:
         steps = 1.5 * min(self.stepwise_max or default_cap(n_samples), n_samples, n_features)
-        scan = n_features * (4 * self.target.n_scores + 0.08 * n_samples)
-        return steps * (2000 + scan + steps * (steps + n_samples))
-
-    def explain(
-        self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
-    ) -> Findings:
-        steps = [
-            step | {"variable": train.feature_name(step["variable"])}
-            for step in fitted.details["steps"]
-        ]
-        rows = {name: [step[name] for step in steps] for name in STEP_COLUMNS}
-        text = "The stepwise search on all training rows."
-        return Findings(tables={"steps": ResultTable(rows, text, STEP_COLUMNS)})
+        scan = n_features * (2 * self.target.n_scores + 0.03 * n_samples)
+        return steps * (1500 + scan + 0.25 * steps * (steps + n_samples))

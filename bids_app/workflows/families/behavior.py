@@ -25,7 +25,7 @@ from bids_app.inputs.bold import Bold
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.files import read_text
 from bids_app.inputs.runs import RunData
-from bids_app.inputs.tables import parse_numbers
+from bids_app.inputs.tables import find_name, parse_numbers
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
 from bids_app.workflows.families.base import Family, Request
@@ -114,7 +114,8 @@ class BehaviorFamily(Family):
 
     def load(self, request: Request) -> dict[str, Block]:
         # The measures are phenotypes too, and a target must not be among its own predictors.
-        names = tuple(name for name in MEASURES if name != (self.settings.target or "").casefold())
+        target = find_name(MEASURES, self.settings.target or "")
+        names = tuple(name for name in MEASURES if name != target)
         saved = (request.like or {}).get(self.name)
         columns = saved if isinstance(saved, Named) else Named(names)
         values = [_averaged(files, columns.names) for files in request.files_by_row()]

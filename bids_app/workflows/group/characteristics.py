@@ -20,6 +20,8 @@ from bids_app.workflows.group.study import Study
 #: Questionnaires bring thousands of items. Past this many, only columns in use are described.
 MAX_COLUMNS = 60
 MAX_CATEGORIES = 20
+#: The participant level's own columns: numbers, however few values they take.
+MEASURED = (*MEASURES, "mean_fd", "minutes")
 #: A standardised difference above this is more than matching should leave.
 IMBALANCE = 0.25
 EVERYBODY, TRAINING, TEST = "classes in all", "classes in training", "classes in test"
@@ -82,25 +84,26 @@ def _comparisons(study: Study, subjects: pd.DataFrame) -> Iterator[tuple[str, Gr
 
 
 def _variables(study: Study, subjects: pd.DataFrame) -> Iterator[tuple[str, Array]]:
-    """The columns that can describe subjects. Identifiers and free text cannot."""
+    """The columns that can describe subjects. Constants, identifiers and free text cannot."""
     phenotypes, settings = study.cohort.phenotypes, study.cohort.settings
     named = (*settings.match, *settings.covariates, *settings.audit, *settings.correlate)
     used = [phenotypes.column(name) for name in (*named, settings.site) if name]
-    used += [name for name in (*MEASURES, "mean_fd") if name in phenotypes.columns]
+    used += [name for name in MEASURED if name in phenotypes.columns]
     skipped = {(settings.pair or "pair").casefold()}
     skipped |= {study.target.name.casefold()} if study.target.classes else set()
     for name in dict.fromkeys([*phenotypes.columns[:MAX_COLUMNS], *used]):
         if name.casefold() in skipped:
             continue
         try:
-            values = study.column(name)[subjects.index]
+            numeric = name in MEASURED or phenotypes.is_numeric(name)
+            cells = phenotypes.numbers(name) if numeric else phenotypes.categories(name)
         except ExpectedError as error:
             log.debug(f"'{name}' is not among the characteristics. {error}")
             continue
-        numeric = values.dtype.kind == "f"
+        values = cells[subjects["participant_id"]].to_numpy(float if numeric else str)
         known = values[np.isfinite(values) if numeric else values != ""]
         most = len(known) if numeric or name in used else min(MAX_CATEGORIES, len(known) // 2)
-        if 0 < len(np.unique(known)) <= most:
+        if 1 < len(np.unique(known)) <= most:
             yield name, values
 
 

@@ -10,6 +10,7 @@ from bids_app.core.arrays import ratio
 from bids_app.core.errors import counted, listing
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.validation.classical import MIN_SUBJECTS, regress
+from bids_app.validation.metrics import number_scores
 from bids_app.validation.multiplicity import holm
 from bids_app.validation.pipeline import contrast_scores
 from bids_app.workflows.group.discriminant import functions_of, variables_of
@@ -55,7 +56,7 @@ def correlate_scores(outcome: Outcome) -> Findings:
     table, findings = pd.DataFrame(rows, columns=list(COLUMNS)), Findings()
     if unused := [name for name in names if name not in set(table["measure"])]:
         findings.warnings.append(
-            f"{listing(unused)} could not be correlated: too few subjects of a class differ in it."
+            f"Not correlated, as too few subjects of any class differ in it: {listing(unused)}."
         )
     if table.empty:
         return findings
@@ -74,10 +75,13 @@ def correlate_scores(outcome: Outcome) -> Findings:
         "{measure} in {group} (r = {r:.2f}, corrected p = {p_holm:.2g})".format(**row)
         for row in scores[scores["p_holm"] < 0.05].to_dict("records")
     ]
-    findings.summary.append(
-        f"Held-out scores correlate with {listing(found, 4) or f'none of {listing(names)}'}, "
-        f"after correcting for {counted(int(scores['p'].count()), 'test')}."
-    )
+    if n_tests := int(scores["p"].count()):
+        tests = f"after correcting for {counted(n_tests, 'test')}"
+        findings.summary.append(
+            f"Held-out scores correlate with {listing(found, 4)}, {tests}."
+            if found
+            else f"No correlation of held-out scores with {listing(names)} is significant {tests}."
+        )
     return findings
 
 
@@ -85,10 +89,11 @@ def _outcomes(outcome: Outcome) -> pd.DataFrame:
     """A row for each sample, and columns by kind and name."""
     study, target = outcome.study, outcome.study.target
     evaluations = filter(None, (outcome.cv, outcome.test))
-    scores = np.vstack([np.mean([r.scores for r in one.repeats], axis=0) for one in evaluations])
+    means = [np.mean([repeat.scores for repeat in one.repeats], axis=0) for one in evaluations]
+    scores = np.concatenate([number_scores(own) if target.numeric else own for own in means])
     one_each = not study.rows["participant_id"].duplicated().any()
     if target.numeric:
-        columns = {(HELD_OUT, "score"): scores[:, 0] - scores[:, 1]}
+        columns = {(HELD_OUT, "score"): scores}
     elif not one_each:  # A subject has every class: how clearly are they told apart?
         own = scores[np.arange(len(scores)), study.labels]
         margins = own - (scores.sum(axis=1) - own) / (target.n_scores - 1)

@@ -13,9 +13,23 @@ from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.learning import Fitted
 from bids_app.features.preparation import Centre
 from bids_app.models.stepwise import classification_functions, f_to_remove
+from bids_app.models.stepwise_search import members_after
 from bids_app.workflows.group.prediction import Outcome
 
 UNMATCHED = "components that the final model lacks"
+STEP_COLUMNS = {
+    "step": "The step, from 1.",
+    "action": "Whether the variable entered or was removed.",
+    "variable": "The feature.",
+    "n_variables": "Variables held after the step.",
+    "partial_r2": "The share of the variable that class explains, given the others.",
+    "f": "The analysis-of-covariance F of the variable, given the others.",
+    "df1": "Its numerator's degrees of freedom.",
+    "df2": "Its denominator's degrees of freedom.",
+    "p": "Its nominal p. It steers the search, and is no test: the variable was the best of many.",
+    "wilks_lambda": "Wilks' lambda after the step.",
+    "ascc": "The average squared canonical correlation after the step.",
+}
 FUNCTION_COLUMNS = {
     "variable": "A class's score is its constant plus each coefficient times its variable. With "
     "--covariates or --harmonize, that is the adjusted variable.",
@@ -59,11 +73,16 @@ def variables_of(outcome: Outcome, chosen: Array) -> Variables:
     return Variables([train.feature_name(int(j)) for j in chosen], values)
 
 
+def steps_of(fitted: Fitted) -> list[dict]:
+    """A fitted learner's step table. Within ``--top-k``, variables get their outer numbers."""
+    if "inner" not in fitted.parts:
+        return fitted.details["steps"]
+    columns = fitted.details["columns"]
+    return [s | {"variable": int(columns[s["variable"]])} for s in steps_of(fitted.parts["inner"])]
+
+
 def chosen_by(fitted: Fitted) -> Array:
-    """A fitted stepwise learner's features in order of entry, also from within ``--top-k``."""
-    if "inner" in fitted.parts:
-        return fitted.details["columns"][chosen_by(fitted.parts["inner"])]
-    return np.array(fitted.params["variables"], dtype=int)
+    return np.array(members_after(steps_of(fitted)), dtype=int)
 
 
 def describe_discriminant(outcome: Outcome) -> Findings:
@@ -83,6 +102,9 @@ def describe_discriminant(outcome: Outcome) -> Findings:
         "median_variables_in_folds": float(np.median(sizes)),
     }
     findings = Findings({"stepwise": about})
+    steps = pd.DataFrame(steps_of(fitted), columns=list(STEP_COLUMNS))
+    steps["variable"] = steps["variable"].map(outcome.prepared.feature_name)
+    findings.tables["steps"] = ResultTable(steps, "The final model's search.", STEP_COLUMNS)
     findings.tables["selection"] = ResultTable(
         selection, "How often each variable was chosen across folds.", SELECTION_COLUMNS
     )

@@ -64,5 +64,26 @@ def matched_sets(cohort: Cohort, target: Target, labels: pd.Series) -> pd.Series
     return pd.Series(["" if n == UNMATCHED else str(n + 1) for n in numbers], labels.index, object)
 
 
+def matched_rows(
+    cohort: Cohort, target: Target, rows: pd.DataFrame
+) -> tuple[Cohort, pd.DataFrame, Matching]:
+    """Train on matched sets. The rest are the test set, or, if there is one already, left out."""
+    candidates = rows[rows["split"] == "cv"].set_index("participant_id")
+    sets = matched_sets(cohort, target, candidates["label"])
+    matching = Matching(calipers(cohort, candidates["label"]), int((sets == "").sum()))
+    if len(candidates) < len(rows):
+        cohort = cohort.without(sets.index[sets == ""], "no match")
+        rows = rows[rows["participant_id"].isin(cohort.subjects)]
+    pair = sets.reindex(rows["participant_id"], fill_value="").to_numpy()
+    # Labels are permuted within a pair, so the unmatched of each site share one name.
+    unmatched = "unmatched " + rows["site"] if "site" in rows else "unmatched"
+    rows = rows.assign(
+        pair=np.where(pair == "", unmatched, pair), split=np.where(pair == "", "test", "cv")
+    )
+    if cohort.settings.cv_unit == "pair":
+        rows["unit"] = np.where(pair == "", rows["unit"], pair)
+    return cohort, rows, matching
+
+
 def in_words(widths: dict[str, float | None]) -> str:
     return listing(f"{name} (within {w:.3g})" if w else name for name, w in widths.items())

@@ -17,7 +17,7 @@ from bids_app.validation.plan import TEST_SET, deal
 from bids_app.workflows.families.base import run_label
 from bids_app.workflows.families.maps import condition_names, condition_of
 from bids_app.workflows.group.cohort import Cohort
-from bids_app.workflows.group.matching import Matching, calipers, matched_sets
+from bids_app.workflows.group.matching import Matching, matched_rows
 from bids_app.workflows.group.trials import trial_rows
 
 USUAL_TARGETS = ("group", "diagnosis")
@@ -78,7 +78,7 @@ def define_study(cohort: Cohort) -> Study:
     rows["split"] = np.where(_test_rows(cohort, rows), "test", "cv")
     matching = None
     if settings.match:
-        cohort, rows, matching = _matched_rows(cohort, target, rows)
+        cohort, rows, matching = matched_rows(cohort, target, rows)
     study = Study(
         cohort, target, rows.sort_values("split", kind="stable", ignore_index=True), matching
     )
@@ -233,27 +233,6 @@ def _test_rows(cohort: Cohort, rows: pd.DataFrame) -> Array:
     if not drawn.any():
         raise UsageError(f"--test-fraction {settings.test_fraction:g} draws nobody. Raise it.")
     return drawn[places][units]
-
-
-def _matched_rows(
-    cohort: Cohort, target: Target, rows: pd.DataFrame
-) -> tuple[Cohort, pd.DataFrame, Matching]:
-    """Train on matched sets. The rest are the test set, or, if there is one already, left out."""
-    candidates = rows[rows["split"] == "cv"].set_index("participant_id")
-    sets = matched_sets(cohort, target, candidates["label"])
-    matching = Matching(calipers(cohort, candidates["label"]), int((sets == "").sum()))
-    if len(candidates) < len(rows):
-        cohort = cohort.without(sets.index[sets == ""], "no match")
-        rows = rows[rows["participant_id"].isin(cohort.subjects)]
-    pair = sets.reindex(rows["participant_id"], fill_value="").to_numpy()
-    # Labels are permuted within a pair, so the unmatched of each site share one name.
-    unmatched = "unmatched " + rows["site"] if "site" in rows else "unmatched"
-    rows = rows.assign(
-        pair=np.where(pair == "", unmatched, pair), split=np.where(pair == "", "test", "cv")
-    )
-    if cohort.settings.cv_unit == "pair":
-        rows["unit"] = np.where(pair == "", rows["unit"], pair)
-    return cohort, rows, matching
 
 
 def _require_enough(study: Study) -> None:
