@@ -49,12 +49,13 @@ class CallLog(logging.Handler):
 
 
 def as_config(analyses: Sequence[Settings]) -> str:
-    """TOML that gives these analyses again, from any folder."""
+    """TOML that gives these analyses again, from any folder. Defaults stand in comments."""
     tables = []
     for settings in analyses:
         values = settings.values(ANALYSIS_SETTINGS)
         lines = [
-            f"{name} = {_toml(_absolute(value) if _names_files(name, value) else value)}"
+            "# " * (name not in settings.model_fields_set)
+            + f"{name} = {_toml(_absolute(value) if _names_files(name, value) else value)}"
             for name, value in values.items()
             if value not in (None, [], {})
         ]

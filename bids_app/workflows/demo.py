@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bids_app.core.errors import CannotWriteError
+from bids_app.core.errors import CannotWriteError, UsageError
 from bids_app.outputs.dataset import is_foreign_dataset
 from bids_app.settings.model import Settings
 from bids_app.simulate.cohort import Simulation, write_cohort
@@ -13,6 +13,8 @@ DEMO = Simulation(n_subjects=40, voxel_mm=5.0, n_volumes=160, effect=3.0)
 
 
 def run_demo(output_dir: Path, analyses: Sequence[Settings]) -> int:
+    if analyses[0].dry_run:
+        raise UsageError("--demo writes its own data, so it cannot be a --dry-run.")
     bids_dir = output_dir / "sourcedata" / "simulated"
     if is_foreign_dataset(output_dir) or (any(output_dir.glob("*")) and not bids_dir.is_dir()):
         raise CannotWriteError(f"{output_dir} is not empty. Give --demo a folder of its own.")
