@@ -1,17 +1,14 @@
 """A problem's held-out predictions, with intervals and a permutation test."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bids_app import __version__
 from bids_app.core.arrays import Array, chunks
 from bids_app.core.learning import Fitted, Prediction
 from bids_app.core.parallel import SERIAL, Workers
-from bids_app.core.progress import log, track
 from bids_app.core.samples import Table
 from bids_app.validation import permutation
 from bids_app.validation.compression import compress
@@ -74,25 +71,18 @@ def cross_validate(
     labellings = problem.labellings(first)
     results = run_folds(problem, tasks, labellings, workers, what=what)
     null = _statistics(problem, labellings, _collecting(results, folds))
-    key = _fingerprint(problem, count, folds)
-    if later and (saved := workers.checkpoints.load(key)):
-        null, done = saved, len(next(iter(saved.values())))
-        later = [batch for batch in later if batch.start >= done]
-        log.info(f"Resuming after {done - 1} permutations.")
-    for batch in track(later, len(later), what and f"Up to {count} permutations, in batches"):
-        if sequential and permutation.settled(null):
-            break
+
+    def statistics_of(batch: range) -> dict[str, Array]:
         labellings = problem.labellings(batch)
         parts = list(chunks(len(batch), LABELLINGS_PER_TASK if keep else len(batch)))
         tasks = [Task(split, False, part) for split in permuted for part in parts]
-        more = _statistics(
+        return _statistics(
             problem, labellings, run_folds(problem, tasks, labellings, workers, folds)
         )
-        null = {name: np.concatenate([null[name], more[name]]) for name in null}
-        workers.checkpoints.save(key, null)
-    workers.checkpoints.discard(key)
 
     predictions = [fold.prediction for fold in folds if fold.prediction]
+    observed = [labellings, *(prediction.scores for prediction in predictions)]
+    null = permutation.go_on(null, later, statistics_of, sequential, observed, workers, what)
     repeats = _pool(problem, predictions)
     metrics = estimate(
         problem.target, problem.labels, repeats, samples.table, SHARED_TRAINING, problem.plan.seed
@@ -120,15 +110,6 @@ def evaluate_test_set(
     _add_p_values(metrics, null, sequential=False)
     rows = np.arange(len(scores))
     return Evaluation(metrics, [Split(0, 0, rows[:0], rows)], [prediction], repeats, null)
-
-
-def _fingerprint(problem: Problem, count: int, folds: Sequence[Fold]) -> str:
-    """Names a permutation test. Scores that agree to the last bit mean the same data and model."""
-    digest = hashlib.sha256(f"{__version__} {count} {problem.plan}".encode())
-    digest.update(problem.labellings(range(2)).tobytes())
-    for fold in folds:
-        digest.update(fold.prediction.scores.tobytes() if fold.prediction else b"")
-    return digest.hexdigest()[:24]
 
 
 def _collecting(results: Iterable[Fold], folds: list[Fold]) -> Iterator[Fold]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from bids_app.core.arrays import Array, chunks, codes, one_hot, ratio
 from bids_app.core.parallel import SERIAL, Workers
-from bids_app.core.progress import track
 from bids_app.validation import permutation
 from bids_app.validation.loop import Problem, Task, held_out_predictions, run_folds
 from bids_app.validation.plan import INNER_FOLDS, Plan
@@ -64,14 +63,15 @@ def refitted_statistics(
     Subjects change groups within their site, and every group is cross-validated afresh, over the
     first repeat. It stops early once every p is known to be large.
     """
-    found: list[Array] = []
-    batches = list(permutation.batches(count, sequential=True))
-    for batch in track(batches, len(batches), what):
+
+    def statistics_of(batch: range) -> dict[str, Array]:
         parts = [batch[part] for part in chunks(len(batch), ASSIGNMENTS_PER_TASK)]
-        found += workers.map(_statistics, grouping, parts)
-        if permutation.settled({str(n): one for n, one in enumerate(np.vstack(found).T)}):
-            break
-    return np.vstack(found)
+        found = np.vstack(list(workers.map(_statistics, grouping, parts)))
+        return {str(number): values for number, values in enumerate(found.T)}
+
+    first, *later = permutation.batches(count, sequential=True)
+    null = permutation.go_on(statistics_of(first), later, statistics_of, True, [], workers, what)
+    return np.column_stack(list(null.values()))
 
 
 def _statistics(grouping: Grouping, numbers: Sequence[int]) -> Array:

@@ -1,10 +1,14 @@
 """How many permutations to run, when to stop, and their p values."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from bids_app import __version__
 from bids_app.core.arrays import Array
+from bids_app.core.parallel import Workers
+from bids_app.core.progress import log, track
 from bids_app.validation.loop import Problem
 from bids_app.validation.metrics import TESTED
 
@@ -42,6 +46,40 @@ def batches(count: int, sequential: bool) -> Iterator[range]:
     while count and start <= count:
         yield range(start, min(start + size, count + 1))
         start, size = start + size, min(2 * size, 200) if sequential else size
+
+
+def go_on(
+    null: dict[str, Array],
+    later: Sequence[range],
+    statistics_of: Callable[[range], dict[str, Array]],
+    sequential: bool,
+    observed: Sequence[Array],
+    workers: Workers,
+    what: str = "",
+) -> dict[str, Array]:
+    """Add the ``later`` batches to the first one's statistics, resuming from a checkpoint.
+
+    ``observed`` names the checkpoint: results that agree to the last bit come from the same data,
+    model and seed.
+    """
+    if not later:
+        return null
+    digest = hashlib.sha256(f"{__version__} {later[-1]}".encode())
+    for values in (*observed, *null.values()):
+        digest.update(values.tobytes())
+    key, what = digest.hexdigest()[:24], what and f"{what}, up to {later[-1][-1]} permutations"
+    if saved := workers.checkpoints.load(key):
+        null, done = saved, len(next(iter(saved.values())))
+        later = [batch for batch in later if batch.start >= done]
+        log.info(f"Resuming after {done - 1} permutations.")
+    for batch in track(later, len(later), what):
+        if sequential and settled(null):
+            break
+        more = statistics_of(batch)
+        null = {name: np.concatenate([null[name], more[name]]) for name in null}
+        workers.checkpoints.save(key, null)
+    workers.checkpoints.discard(key)
+    return null
 
 
 def exceeds(name: str, statistics: Array) -> Array:

@@ -46,7 +46,7 @@ def compare_groups(
     def permuted(among: Grouping, title: str) -> Array:
         if not count:
             return np.full(1 + len(conditions), np.nan)
-        what = f"Comparing {title}: up to {count} permutations, in batches"
+        what = f"Comparing {title}"
         statistics = refitted_statistics(among, count, workers, what)
         return np.array([p_value("f", one, sequential=True) for one in statistics.T])
 
