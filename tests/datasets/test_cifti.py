@@ -71,6 +71,7 @@ def surfaces(twelve, tmp_path):
     return bids, convert_to_cifti(bids)
 
 
+@pytest.mark.slow
 def test_both_levels_and_saved_models(extract, analyse, command, twelve, surfaces, tmp_path):
     bids, atlas = surfaces
     components = ("--ica-components", "5", "--ica-noise", "keep")

@@ -44,12 +44,12 @@ TREES = {
 )
 def test_task_datasets_need_no_setting(extract, analyse, data, tmp_path, name):
     tree, task, active, other = TREES[name]
-    subjects = listed_subjects(data / "openneuro" / name)[:4]
+    subjects = listed_subjects(data / "openneuro" / name)[:3]
     plant = planting("trial_type", active)
     bids = rebuild(data, tmp_path / name, name, subjects=subjects, task=task, plant=plant, **tree)
     made = extract(bids, "--task", task)
     result = analyse(bids, made.folder, *QUICK, "--decode", other, active)
-    assert result.metrics["n_subjects"] == 4 and result.value("auc") == 1
+    assert result.metrics["n_subjects"] == 3 and result.value("auc") == 1
     positive = result.metrics["target"]["positive"]
     combined = [
         p

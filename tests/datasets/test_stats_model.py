@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from bids import BIDSLayout
 from bids.modeling import BIDSStatsModelsGraph
@@ -69,10 +70,12 @@ def test_the_design_is_that_of_pybids(extract, small, tmp_path):
 
     graph = BIDSStatsModelsGraph(BIDSLayout(small, validate=False, derivatives=True), str(path))
     graph.load_collections(scan_length=160, run=1)
-    theirs = graph.root_node.run(group_by=["run", "subject"], force_dense=True)[0].X
-    for label, name in zip(("trialTypeGo", "goGain", "fluid", "rot_x"), variables, strict=True):
-        assert ours[label][2:].corr(theirs[name][2:]) > 0.99
-    assert ours["goGain"].std() == pytest.approx(theirs["go_gain"].std(), rel=0.05)
+    # Going down to the TR, pybids stretches time by up to one volume, so its 10 Hz design is used.
+    theirs = graph.root_node.run(group_by=["run", "subject"], sampling_rate=10)[0].X[::20]
+    for label, name in (("trialTypeGo", "trial_type.go"), ("goGain", "go_gain")):
+        np.testing.assert_allclose(ours[label], theirs[name], atol=0.03)
+    csf = pd.read_table(one(small, "*run-1*timeseries.tsv"))["csf"].clip(lower=0)
+    np.testing.assert_allclose(ours["fluid"], csf - csf.mean(), atol=1e-4)
     assert not ours.filter(regex="drift|trans").size
 
 
