@@ -19,9 +19,10 @@ from bids_app.validation.pooling import standard_scores
 PENALTY = 1.0
 MIN_SHARE = 0.05
 #: A confounder is flagged if it is related to the target and the predictions depend on it, both at
-#: ``ALPHA``. The second test is weak where the relation is strong, so a strong one is enough.
-ALPHA, STRONG_P = 0.05, 0.005
-STRONG = {"auc": 0.6, "r": 0.2}
+#: ``ALPHA``. The second test is weak where the relation is strong, so a strong one is enough:
+#: by metric, pairs of the largest p and the least score of the confounder alone.
+ALPHA = 0.05
+STRONG = {"auc": ((0.005, 0.6), (ALPHA, 0.9)), "r": ((0.005, 0.2), (ALPHA, 0.7))}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Verdict:
 
     @property
     def flagged(self) -> bool:
-        strong = self.p_target <= STRONG_P and self.alone >= STRONG[self.metric]
+        strong = any(self.p_target <= p and self.alone >= least for p, least in STRONG[self.metric])
         return strong or (self.p_target <= ALPHA and self.drives_predictions)
 
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.samples import Target
-from bids_app.validation.intervals import HeldOut, Z, resample, resampled_variance
+from bids_app.validation.intervals import HeldOut, Z, resample, summarise
 from bids_app.validation.metrics import ranking_metric
+
+#: The normal approximation says nothing about smaller ones.
+SMALLEST_P = 1e-6
 
 
 def difference(
@@ -23,21 +26,26 @@ def difference(
 ) -> dict[str, Any]:
     """The first's AUC or r minus the second's: ``value``, ``ci`` and the two-sided ``p``.
 
-    Both are measured on the same resamples of the units. ``inflation`` widens the variance for
-    overlapping training sets, as in the intervals; folds and repeats never count as samples.
+    Each has its usual interval, which ``inflation`` widens for overlapping training sets. The two
+    are combined by their correlation over the same resamples of the units (Zou and Donner, 2008),
+    which stays sound near a perfect score. Folds and repeats never count as samples.
     """
-    ours, theirs = (
-        resample(
-            target, labels, [HeldOut(one.scores, None) for one in repeats], {"unit": units}, seed
-        )
-        for repeats in (first, second)
-    )
-    gaps = ours[ranking_metric(target)] - theirs[ranking_metric(target)]
-    value, n_units = float(gaps[:, 0].mean()), len(np.unique(units))
-    error = np.sqrt(inflation * resampled_variance(gaps, n_units))
-    if not np.isfinite(error):
-        return {"value": value, "ci": None, "p": None}
-    # Two perfect scores never differ in a resample, yet the next unit could part them.
-    error = max(error, 1 / (Z * n_units))
-    interval = [value - Z * error, value + Z * error]
-    return {"value": value, "ci": interval, "p": erfc(abs(value) / error / 2**0.5)}
+    name, values, reaches, deviations = ranking_metric(target), [], [], []
+    for repeats in (first, second):
+        bare = [HeldOut(one.scores, None) for one in repeats]
+        resampled = resample(target, labels, bare, {"unit": units}, seed)[name]
+        metric = summarise(name, resampled, target, labels, units, inflation)
+        if metric["ci"] is None:
+            return {"value": np.nan, "ci": None, "p": None}
+        guesses = not any(one.scores.any() for one in repeats)  # Exactly at chance.
+        values.append(metric["value"])
+        reaches.append(np.abs(np.array(metric["ci"]) - metric["value"]) * (not guesses))
+        known = resampled[:, 1:][:, np.isfinite(resampled[0, 1:])]
+        deviations.append(known - known.mean(axis=1, keepdims=True))
+    spread = np.sqrt(np.mean(deviations[0] ** 2) * np.mean(deviations[1] ** 2))
+    correlation = np.mean(deviations[0] * deviations[1]) / spread if spread > 1e-12 else 0.0
+    ours, theirs, value = reaches[0], reaches[1][::-1], values[0] - values[1]
+    below, above = np.sqrt((ours**2 + theirs**2 - 2 * correlation * ours * theirs).clip(1e-12))
+    z = Z * abs(value) / (below if value > 0 else above)
+    interval = [float(value - below), float(value + above)]
+    return {"value": value, "ci": interval, "p": max(erfc(z / 2**0.5), SMALLEST_P)}

@@ -38,16 +38,23 @@ def estimate(
     The variance is that of a single repeat under resampling of the units, times ``inflation``.
     Repeats add no subjects, so they do not narrow it.
     """
-    units = codes(table["unit"])
-    n_units = units.max() + 1
-    results = {}
-    for name, values in resample(target, labels, repeats, table, seed).items():
-        value, interval = values[:, 0].mean(), None
-        if np.isfinite(variance := inflation * resampled_variance(values, n_units)):
-            cases = _cases(name, labels, units, target) / inflation
-            interval = _interval(name, value, variance, cases)
-        results[name] = {"value": float(value), "ci": interval, "p": None}
-    return results
+    return {
+        name: summarise(name, values, target, labels, table["unit"], inflation)
+        for name, values in resample(target, labels, repeats, table, seed).items()
+    }
+
+
+def summarise(
+    name: str, values: Array, target: Target, labels: Array, units: Array, inflation: float
+) -> dict[str, Any]:
+    """A metric's ``value`` and ``ci``, from what ``resample`` gave of it."""
+    units = codes(units)
+    value, resampled = values[:, 0].mean(), values[:, 1:][:, np.isfinite(values[0, 1:])]
+    interval, n_units = None, units.max() + 1
+    if np.isfinite(value) and resampled.size and n_units > 1:
+        variance = inflation * resampled.var(axis=1).mean() * n_units / (n_units - 1)
+        interval = _interval(name, value, variance, _cases(name, labels, units, target) / inflation)
+    return {"value": float(value), "ci": interval, "p": None}
 
 
 def resample(
@@ -71,14 +78,6 @@ def resample(
         for one in repeats
     ]
     return {name: np.array([metrics[name] for metrics in measured]) for name in measured[0]}
-
-
-def resampled_variance(values: Array, n_units: int) -> float:
-    """A single repeat's variance, from what ``resample`` gave; NaN if there is none."""
-    resampled = values[:, 1:][:, np.isfinite(values[0, 1:])]
-    if not (np.isfinite(values[:, 0]).all() and resampled.size and n_units > 1):
-        return np.nan
-    return float(resampled.var(axis=1).mean() * n_units / (n_units - 1))
 
 
 def _cases(name: str, labels: Array, units: Array, target: Target) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.samples import COVARIATE, Samples
+from bids_app.models.covariates import removed_basis
 from bids_app.validation.audit import missing_share
 
 #: A trait is unusual this many robust standard deviations from the training median.
@@ -38,11 +39,14 @@ def traits(raw: Samples, prepared: Samples, motion: Array) -> dict[str, Array]:
     return found
 
 
-def typical(of_training: Mapping[str, Array]) -> dict[str, list[float]]:
-    """Each trait's median and robust standard deviation."""
-    summary = {}
-    for name, values in of_training.items():
+def typical(raw: Samples, prepared: Samples, motion: Array) -> dict[str, list[float]]:
+    """Each trait's median and robust standard deviation, from the training rows."""
+    # Having set the mean and the covariates' slopes, these rows lie nearer than new ones will.
+    n, k = removed_basis(raw.table).shape
+    farther, summary = np.log((n + k) / max(n - k, 1)) / 2, {}
+    for name, values in traits(raw, prepared, motion).items():
         if len(known := values[np.isfinite(values)]):
+            known = known + farther * name.startswith(("size", "distance"))
             low, middle, high = np.quantile(known, [0.16, 0.5, 0.84]).tolist()
             spread = max((high - low) / 2, _KINDS[name.split()[0]][0]) or float(known.std())
             summary[name] = [float(f"{middle:.3g}"), float(f"{spread:.3g}")]

@@ -1,5 +1,6 @@
 """``participant --apply``: extract features as a saved model did, and predict each subject."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,7 +59,12 @@ def _apply(given: Settings, workers: Workers) -> int:
         )
     priors(settings, model.target)
     warn_of_overruled(model, given)
-    if model.extraction and not given.features_dir:
+    if not given.features_dir:
+        if not model.extraction:
+            raise UsageError(
+                f"{given.apply} was trained on another tool's features. Make them in the same way "
+                "for this dataset, and give their --features-dir."
+            )
         passes = extraction_passes(model, given)
         subjects = _check_dataset(model, passes)
         code = max(run_participant_level([one], workers) for one in passes)
@@ -145,12 +151,13 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
             log.warning(f"{subject} is unlike the training data, so doubt this: {reasons}.")
     for sentence in results.describe_sites(applied.unseen_sites).warnings:
         log.warning(sentence)
-    left_out = {
-        who: why for who, why in cohort.excluded.items() if who[4:] in cohort.store.subjects
-    }
-    for subject, reason in left_out.items():
-        log.warning(f"{subject} has no prediction: {reason}.")
-    return SOME_SUBJECTS_FAILED * any(why.endswith("features") for why in left_out.values())
+    left_out = defaultdict(list)
+    for subject in (f"sub-{label}" for label in cohort.store.subjects):
+        if subject in cohort.excluded:
+            left_out[cohort.excluded[subject]].append(subject)
+    for reason, subjects in left_out.items():
+        log.warning(f"No prediction for {listing(subjects, 5)}: {reason}.")
+    return SOME_SUBJECTS_FAILED * any(reason.endswith("features") for reason in left_out)
 
 
 def _in_words(row: pd.Series) -> str:

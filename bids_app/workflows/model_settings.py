@@ -51,7 +51,7 @@ def trained_with(model: SavedModel) -> Settings:
 def adopt(model: SavedModel, given: Settings) -> Settings:
     """The model's group-level settings for the user's dataset, in that dataset's names."""
     renaming, own = renaming_for(model, given), trained_with(model)
-    values = _known(model.settings) | {
+    values: dict[str, Any] = _known(model.settings) | {
         "task": [to_label(renaming.in_dataset(task)) for task in own.task],
         "conditions": [to_label(renaming.in_dataset(name)) for name in own.conditions],
         "decode": [[to_label(renaming.in_dataset(n)) for n in names] for names in own.decode],

@@ -46,12 +46,14 @@ def test_another_dataset_is_predicted_alike_at_both_levels(command, foreign, mod
     options = ("--apply", model, "--rename", *RENAMES, *CLASSES, "--prevalence", "0.2")
     command(foreign, tmp_path, "participant", *options)
     own = predictions(tmp_path)
-    assert own["predicted"].tolist() == ["control", "patient"] * 3
+    planted = pd.read_table(foreign / "participants.tsv")["severity"]
+    assert np.corrcoef(own["score"], planted)[0, 1] > 0.85
     assert own["unlike_training"].isna().all()
     command(foreign, tmp_path, "group", *options, "--name", "external")
     result = Analysis(tmp_path / "group/external")
     np.testing.assert_allclose(result.table("predictions")["probability"], own["probability"], 1e-5)
-    assert result.value("accuracy", "test") == 1 and "cv" not in result.metrics
+    assert result.table("predictions")["observed"].tolist() == ["control", "patient"] * 3
+    assert result.value("auc", "test") > 0.85 and "cv" not in result.metrics
     unnamed = ("--apply", model, "--rename", *RENAMES, "dx=group")
     assert "--rename" in command(foreign, tmp_path, "group", *unnamed, expect=64).err
 

@@ -3,22 +3,17 @@
 import shutil
 from dataclasses import replace
 
-import nibabel as nib
-import numpy as np
 import pandas as pd
 import pytest
 
 from bids_app.cli import main
 from bids_app.core import registry
-from bids_app.simulate.brain import SPACE
 from bids_app.simulate.cohort import Simulation, write_cohort
 from tests.conftest import QUIET
+from tests.every_family import FAMILIES, extract, write_atlas
 from tests.support import Analysis, edit_table
 
 SMALL = Simulation(n_subjects=20, n_volumes=90, voxel_mm=14, effect=3.0, coupling=0.5)
-#: Time series are predicted within a subject, so they have no group model.
-FAMILIES = [name for name in registry.FAMILIES if name != "timeseries"]
-EXTRACTION = ("--paradigm", "stop-signal", "--ica-components", "4", "--network-threshold", "0.4")
 ANALYSIS = (
     *("--folds", "3", "--repeats", "1", "--permutations", "0", "--ica-restarts", "1"),
     *("--ica-components", "4", "--ica-noise", "keep", "--test-set", "release=new"),
@@ -46,20 +41,12 @@ def cases():
     yield pytest.param(("--features", "connectivity", *tuned), id="tuned", marks=pytest.mark.slow)
 
 
-def extract(bids_dir, out, atlas, *more):
-    options = ("--features", *FAMILIES, "--atlas", atlas, *EXTRACTION, *QUIET, *more)
-    assert main([bids_dir, out, "participant", "--skip-bids-validation", *options]) == 0
-
-
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """The folders ``bids`` and ``out``, and in ``other`` the features of other people under the
     same IDs. The atlas is gone."""
     root = tmp_path_factory.mktemp("every")
-    voxels, atlas = SMALL.brain.voxels, root / f"space-{SPACE}_seg-eight_dseg.nii.gz"
-    octants = 1 + (voxels.coordinates > np.median(voxels.coordinates, axis=0)) @ [1, 2, 4]
-    labels = voxels.spread(octants.astype(np.int16)).reshape(voxels.grid.shape, order="F")
-    nib.save(nib.Nifti1Image(labels, voxels.grid.affine), atlas)
+    atlas = write_atlas(root, SMALL)
     write_cohort(root / "bids", SMALL)
     edit_table(
         root / "bids/participants.tsv", lambda t: t.assign(release=["old"] * 16 + ["new"] * 4)

@@ -34,7 +34,8 @@ from bids_app.workflows.group.subgroups import describe_subgroups
 #: Models that use variances, which removing covariates leaves confounded or makes so.
 NONLINEAR_MODELS = ("naive-bayes", "gmrf")
 COLUMNS = {
-    "alone": "Cross-validated AUC, or r for a number, of this confounder alone.",
+    "alone": "Cross-validated AUC, or r for a number, of this confounder alone. A well-balanced one "
+    "falls below chance, as whoever is held out tips the rest the other way.",
     "p_target": "Permutation p of its relation to the target.",
     "p_partial": "P of the partial confounder test: do the predictions depend on it, given the "
     "target? n/a if it does not vary given the target, or if a subject has several samples.",
@@ -120,7 +121,9 @@ def _weigh(
     }
     confounds_only = estimate(target, labels, only, table, SHARED_TRAINING, seed)
     # Balanced confounders score below chance when they are cross-validated. That is no gain.
+    score = f"{METRIC_NAMES[metric]} {metric_in_words(confounds_only[metric])}"
     if confounds_only[metric]["value"] < (0 if target.numeric else 0.5):
+        score = "no better than chance"
         only = as_held_out(target, np.zeros_like(jointly))
     report: dict[str, Any] = {
         "confounds_only": confounds_only,
@@ -135,8 +138,7 @@ def _weigh(
         {"audit": report}, {"audit": ResultTable(rows, "Each possible confounder.", COLUMNS)}
     )
     findings.summary.append(
-        f"Confounders alone ({', '.join(verdicts)}): "
-        f"{METRIC_NAMES[metric]} {metric_in_words(report['confounds_only'][metric])}; the brain "
+        f"Confounders alone ({', '.join(verdicts)}): {score}. To {METRIC_NAMES[metric]}, the brain "
         f"adds {metric_in_words(report['brain_adds'])}. "
         f"Flagged: {', '.join(report['flagged']) or 'none'}."
     )

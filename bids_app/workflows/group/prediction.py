@@ -18,7 +18,7 @@ from bids_app.settings.model import MODEL_SETTINGS, Settings
 from bids_app.validation.assembly import build_learner, build_pipeline, build_plan, model_class
 from bids_app.validation.evaluation import Evaluation, cross_validate, evaluate_test_set
 from bids_app.validation.loop import Problem
-from bids_app.validation.novelty import traits, typical
+from bids_app.validation.novelty import typical
 from bids_app.validation.plan import Split
 from bids_app.workflows.families.base import Request
 from bids_app.workflows.families.maps import condition_names
@@ -154,7 +154,7 @@ def saved_model(outcome: Outcome) -> SavedModel:
             for name, levels in covariate_levels(train.table).items()
         },
         "sites": shared_categories(train.table["site"], train.table["unit"]) if harmonised else [],
-        "typical": typical(traits(train, outcome.prepared, motion(study)[: len(train)])),
+        "typical": typical(train, outcome.prepared, motion(study)[: len(train)]),
     }
     return SavedModel(
         settings.values(MODEL_SETTINGS),
