@@ -11,7 +11,7 @@ from bids_app.core.arrays import Array, chunks
 from bids_app.features.design import Design
 
 #: A tile of correlations stays in the processor's cache, and its products reach full speed.
-TILE = 1024
+TILE = 768
 #: Voxels this near to x = 0 are in neither hemisphere, and distances this near a limit reach it.
 TOLERANCE_MM = 1e-3
 #: Voxels are ordered by cubes of this edge, within cubes of twice that, and so on.
@@ -97,7 +97,8 @@ class Network:
 
 @dataclass(frozen=True)
 class Sweep:
-    """``maps`` has a value for each node by measure. ``touching`` flags the linked tiles."""
+    """``maps`` has a value for each node by measure. ``touching`` is ``(tiles, nodes)``: whether
+    the node has a link into the tile."""
 
     maps: dict[str, Array]
     touching: Array
@@ -107,7 +108,7 @@ def sweep(network: Network, long_distance: float, strengths: bool = False) -> Sw
     """The three degrees of every node, and if asked its three strengths, in one pass."""
     tiles, places = network.tiles, network.coordinates
     degree, short, across = np.zeros((3, len(network)), np.int64)
-    sizes, touching = np.zeros(len(network)), np.zeros((len(tiles),) * 2, bool)
+    sizes, touching = np.zeros(len(network)), np.zeros((len(tiles), len(network)), bool)
     sides = hemispheres(places)[[tile.start for tile in tiles]]
     low, high = (np.array([end(places[t], axis=0) for t in tiles]) for end in (np.min, np.max))
     apart = np.linalg.norm(np.maximum(low[:, None] - high, low - high[:, None]).clip(0), axis=2)
@@ -123,8 +124,9 @@ def sweep(network: Network, long_distance: float, strengths: bool = False) -> Sw
             sizes[columns] += ones[: len(values)] @ values
         if not links.any():
             continue
-        touching[i, j] = touching[j, i] = True
         by_row, by_column = _counts(links)
+        touching[j, rows] |= by_row > 0
+        touching[i, columns] |= by_column > 0
         for total in (degree, across) if sides[i] * sides[j] < 0 else (degree,):
             total[rows] += by_row
             total[columns] += by_column

@@ -31,21 +31,18 @@ class Neighbourhood:
 
 
 def neighbourhoods(network: Network, degree: Array, touching: Array) -> Iterator[Neighbourhood]:
-    """The links of every node that has any, in the order of the nodes."""
-    members = [tile.start + np.flatnonzero(degree[tile]) for tile in network.tiles]
-    for own, near in zip(members, touching, strict=True):
+    """The links of every node that has any. Hubs go together, as their neighbours are many."""
+    for home, tile in enumerate(network.tiles):
+        own = tile.start + np.argsort(degree[tile], kind="stable")
+        own, near = own[degree[own] > 0], np.flatnonzero(touching[home])
+        tile_of_near = np.searchsorted([one.stop for one in network.tiles], near, side="right")
         for part in chunks(len(own), BLOCK):
-            nodes, others, links = own[part], [], []
-            units = network.units[nodes]
-            for number in np.flatnonzero(near):
-                tile = network.tiles[number]
-                linked = network.linked(network.units[tile], units)
-                if tile.start <= nodes[0] < tile.stop:
-                    linked[nodes - tile.start, np.arange(len(nodes))] = False
-                reached = np.flatnonzero(linked.any(axis=1))
-                others.append(tile.start + reached)
-                links.append(linked[reached])
-            yield Neighbourhood(nodes, np.concatenate(others), np.vstack(links).T)
+            nodes = own[part]
+            others = near[touching[:, nodes].any(axis=1)[tile_of_near]]
+            links = network.linked(network.units[others], network.units[nodes])
+            links &= others[:, None] != nodes
+            reached = links.any(axis=1)
+            yield Neighbourhood(nodes, others[reached], links[reached].T)
 
 
 def topology(
@@ -59,16 +56,16 @@ def topology(
         )
     local = {"clustering": _clustering, "local-efficiency": _local_efficiency}
     maps = {name: np.zeros(len(network)) for name in local if name in measures}
-    component, counts, ends = np.arange(len(network)), np.zeros(len(network), int), []
+    component, adjacency = np.arange(len(network)), []
     for around in neighbourhoods(network, degree, touching):
         component = _merged(component, around)
         for name, values in maps.items():
             values[around.nodes] = local[name](network, around)
         if "global-efficiency" in measures:
-            counts[around.nodes] = around.links.sum(axis=1)
-            ends.append(around.others[np.nonzero(around.links)[1]].astype(np.int32))
+            rows, columns = np.nonzero(around.links)
+            adjacency.append(np.array([around.nodes[rows], around.others[columns]], np.int32))
     if "global-efficiency" in measures:
-        maps["global-efficiency"] = _global_efficiency(counts, ends, component)
+        maps["global-efficiency"] = _global_efficiency(adjacency, component)
     return maps, int(np.bincount(component).max())
 
 
@@ -114,16 +111,20 @@ def _local_efficiency(network: Network, around: Neighbourhood) -> Array:
     return values
 
 
-def _global_efficiency(counts: Array, ends: list[Array], component: Array) -> Array:
-    """Breadth-first search from 64 nodes at once, each with one bit of every node's word."""
-    totals = np.zeros(len(counts))
-    if not ends:
+def _global_efficiency(adjacency: list[Array], component: Array) -> Array:
+    """Breadth-first search from 64 nodes at once, each with one bit of every node's word.
+
+    Each part of ``adjacency`` is ``(2, links)``, with the links of a node side by side.
+    """
+    totals = np.zeros(len(component))
+    if not adjacency:
         return totals
-    linked, neighbours = np.flatnonzero(counts), np.concatenate(ends)
-    starts = (np.cumsum(counts) - counts)[linked]
+    nodes, neighbours = np.hstack(adjacency)
+    starts = np.flatnonzero(np.diff(nodes, prepend=-1))
+    linked = nodes[starts]
     sources = linked[np.argsort(component[linked], kind="stable")]
     for part in chunks(len(sources), 64):
-        seen = np.zeros(len(counts), np.uint64)
+        seen = np.zeros(len(component), np.uint64)
         seen[sources[part]] = np.uint64(1) << np.arange(part.stop - part.start, dtype=np.uint64)
         for length in range(1, len(linked)):
             new = np.bitwise_or.reduceat(seen.take(neighbours), starts) & ~seen[linked]
@@ -131,4 +132,4 @@ def _global_efficiency(counts: Array, ends: list[Array], component: Array) -> Ar
                 break
             totals[linked] += np.bitwise_count(new) / length
             seen[linked] |= new
-    return totals / (len(counts) - 1)
+    return totals / (len(component) - 1)

@@ -25,20 +25,22 @@ from bids_app.models.ranking import selections
 MAX_UNRANKED, USUAL_K = 300, 100
 MAX_FEATURES = 2000
 #: The duality gap for each variable at which a classifier's scores have settled.
-GAP_PER_VARIABLE = 1e-5
+GAP_PER_VARIABLE = 1e-4
+#: A class that is this much larger than the smallest leaves its surplus out, to save a fit.
+SURPLUS = 0.1
 
 
 def equal_subsets(labels: Array, n_classes: int) -> Iterator[tuple[int, Array, float]]:
     """Cover each class with subsets as large as the smallest: class, rows, and weight.
 
     A density fitted to more rows fits any new row better, so it would win for its size alone.
-    The mean log density over subsets of one size has no such lead, and still uses every row.
+    The mean log density over subsets of one size has no such lead.
     """
     size = np.bincount(labels, minlength=n_classes).min()
     order = np.random.default_rng(0).permutation(len(labels))
     for label in range(n_classes):
         rows = order[labels[order] == label]
-        count = -(-len(rows) // size)
+        count = int(np.ceil(len(rows) / size - SURPLUS))
         for start in np.arange(count) * len(rows) // count:
             yield label, rows.take(range(start, start + size), mode="wrap"), 1 / count
 

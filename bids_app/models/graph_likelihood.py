@@ -12,10 +12,18 @@ from bids_app.core.findings import Findings
 from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.samples import Samples
 from bids_app.models.gmrf import GAP_PER_VARIABLE, convergence_findings, equal_subsets
-from bids_app.models.precision import Penalty, log_determinant, sparse_precision, usual_penalty
+from bids_app.models.precision import (
+    Penalty,
+    Solution,
+    log_determinant,
+    sparse_precision,
+    usual_penalty,
+)
 
 #: A region is a node if this share of the subjects have it.
 MIN_SHARE_WITH_REGION = 0.9
+#: Correlations are shrunk this far, so that near copies of a region cannot dominate the likelihood.
+SHRINKAGE = 0.01
 
 
 def common_regions(correlations: Array) -> tuple[Array, Array]:
@@ -43,6 +51,13 @@ def mean_correlation(correlations: Array) -> Array:
     # Means over different subjects need not fit together as a correlation matrix.
     deficit = max(0.0, -np.linalg.eigvalsh(mean)[0])
     return (mean + deficit * np.eye(len(mean))) / (1 + deficit)
+
+
+def fit_graph(correlations: Array, penalty: Penalty, gap_per_node: float) -> Solution:
+    """The graph of subjects ``(subjects, d, d)``, who weigh alike."""
+    mean = mean_correlation(correlations)
+    shrunk = (1 - SHRINKAGE) * mean + SHRINKAGE * np.eye(len(mean))
+    return sparse_precision(shrunk, penalty, gap_per_node * len(mean))
 
 
 def log_likelihoods(precision: Array, correlations: Array) -> Array:
@@ -84,8 +99,7 @@ class GraphLikelihood(Learner):
         shares, solutions = np.zeros((len(subsets), self.target.n_scores)), []
         for number, (label, rows, weight) in enumerate(subsets):
             shares[number, label] = weight
-            mean = mean_correlation(correlations[rows])
-            solutions.append(sparse_precision(mean, penalty, GAP_PER_VARIABLE * len(regions)))
+            solutions.append(fit_graph(correlations[rows], penalty, GAP_PER_VARIABLE))
         precisions = np.array([solution.precision for solution in solutions])
         return Fitted(
             {"penalty": rho, "converged": all(solution.converged for solution in solutions)},

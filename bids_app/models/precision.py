@@ -130,22 +130,23 @@ def sparse_precision(
     return replace(solution, precision=precision)
 
 
-def _feasible_start(covariance: Array, penalty: Penalty) -> Array:
+def feasible_start(covariance: Array, penalty: Penalty) -> Array:
     """A dual point that shrinks the covariance towards its diagonal, and so keeps it definite."""
     edges = covariance - np.diag(covariance.diagonal())
     by_edge = ratio(np.asarray(penalty.rho), np.abs(edges), np.inf).min()
-    by_node = penalty.tau / np.linalg.norm(edges, 2 if penalty.p == 2 else 1, axis=1).max()
-    return -min(1.0, by_edge + by_node) * edges
+    by_node = penalty.tau / (np.linalg.norm(edges, 2 if penalty.p == 2 else 1, axis=1).max() or 1)
+    dual = -min(1.0, by_edge + by_node) * edges
+    if log_determinant(covariance + dual) == -np.inf:
+        raise np.linalg.LinAlgError("The covariance is singular or indefinite: raise the penalty.")
+    return dual
 
 
 def _climb_dual(covariance: Array, penalty: Penalty, tol: float, max_iter: int) -> Solution:
     def factor_at(dual: Array) -> tuple[Array, float]:
         return _factor(covariance + ((dual + dual.T) / 2 if penalty.tau else dual))
 
-    dual = _feasible_start(covariance, penalty)
+    dual = feasible_start(covariance, penalty)
     factor, height = factor_at(dual)
-    if height == -np.inf:
-        raise np.linalg.LinAlgError("The covariance is singular or indefinite: raise the penalty.")
     gradient, heights = _inverse(factor), deque([height], MEMORY)
     step = 1 / float(np.abs(gradient).sum(axis=1).max()) ** 2
     best, lowest, gap = np.diag(1 / covariance.diagonal()), np.inf, np.inf

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bids_app.core.arrays import Array
-from bids_app.models.precision import Penalty, Solution, log_determinant, objective
+from bids_app.models.precision import Penalty, Solution, feasible_start, log_determinant, objective
 
 MAX_STEPS = 200_000
 
@@ -26,6 +26,7 @@ def sinco_path(
 
 
 def _ascend(covariance: Array, rho: float, precision: Array, tol: float, max_iter: int) -> Solution:
+    feasible_start(covariance, Penalty(rho))  # Raises if there is no optimum.
     steps, between_checks = 0, max(len(covariance) // 2, 10)
     while True:
         inverse = np.linalg.inv(precision)  # Anew, as the updates gather rounding errors.

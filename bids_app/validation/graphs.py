@@ -2,50 +2,52 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
 
 import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.samples import Target
-from bids_app.models.graph_likelihood import log_likelihoods, mean_correlation
-from bids_app.models.precision import Penalty, Solution, partial_correlations, sparse_precision
+from bids_app.models.graph_likelihood import fit_graph, log_likelihoods, mean_correlation
+from bids_app.models.precision import Penalty, partial_correlations
 from bids_app.models.ranking import explained_shares, label_directions
 from bids_app.validation.plan import Split
 
 #: Duality gaps for each node: enough to rank penalties, and to settle which edges there are.
-SEARCH_GAP, FINAL_GAP = 1e-4, 1e-7
-#: The search doubles or halves a penalty at most this often, and while it gains this much a node.
-MAX_DOUBLINGS, LEAST_GAIN = 7, 1e-5
+SEARCH_GAP, FINAL_GAP = 2e-4, 1e-6
+#: Penalties are searched in steps of this factor, and at most this many in one direction.
+STEP, MAX_STEPS = 2**0.5, 10
+#: A step must gain this much log likelihood for each node.
+LEAST_GAIN = 2e-5
 
 
-def group_graph(correlations: Array, penalty: Penalty) -> Solution:
-    """The graph of some subjects ``(subjects, d, d)``, who weigh alike."""
-    mean = mean_correlation(correlations)
-    return sparse_precision(mean, penalty, FINAL_GAP * len(mean))
+@dataclass(frozen=True)
+class Merit:
+    """Held-out subjects' mean log density of a volume, and the mean edges of the folds' graphs."""
+
+    log_likelihood: float
+    edges: float
 
 
-def _held_out_fit(shared: tuple[Array, Penalty], item: tuple[Array, Array]) -> float:
+def _held_out_fit(shared: tuple[Array, Penalty], item: tuple[Array, Array]) -> tuple[float, float]:
     (correlations, penalty), (train, test) = shared, item
-    mean = mean_correlation(correlations[train])
-    precision = sparse_precision(mean, penalty, SEARCH_GAP * len(mean)).precision
-    return float(log_likelihoods(precision, correlations[test]).sum())
+    precision = fit_graph(correlations[train], penalty, SEARCH_GAP).precision
+    edges = (np.count_nonzero(precision) - len(precision)) / 2
+    return log_likelihoods(precision, correlations[test]).sum(), edges
 
 
 @dataclass
 class PenaltySearch:
-    """Scores penalties by how well each group's graph fits its held-out subjects.
+    """Chooses penalties by how well each group's graph fits its held-out subjects.
 
-    One penalty serves all groups, so that their densities can be compared. ``tried`` keeps each
-    score: the mean over subjects of the log density of a volume.
+    One penalty serves all groups, so that their densities can be compared.
     """
 
     correlations: Array
     labels: Array
     splits: Sequence[Split]
     workers: Workers = SERIAL
-    tried: dict[Penalty, float] = field(default_factory=dict)
+    tried: dict[Penalty, Merit] = field(default_factory=dict)
 
     def score(self, penalty: Penalty) -> float:
         if penalty not in self.tried:
@@ -56,29 +58,47 @@ class PenaltySearch:
             ]
             rows = [(train, test) for train, test in rows if len(train) and len(test)]
             fits = self.workers.map(_held_out_fit, (self.correlations, penalty), rows)
-            self.tried[penalty] = sum(fits) / max(1, sum(len(test) for _, test in rows))
-        return self.tried[penalty]
+            total, edges = np.sum(list(fits), axis=0).tolist()
+            subjects = sum(len(test) for _, test in rows)
+            self.tried[penalty] = Merit(total / subjects, edges / len(rows))
+        return self.tried[penalty].log_likelihood
 
-    def best(self, start: Penalty, rhos: Sequence[float], taus: Sequence[float]) -> Penalty:
-        """The best of the given values. A penalty with none is searched for from ``start``."""
-        grid = product(rhos or [float(start.rho)], taus or [start.tau])
-        best = max((Penalty(rho, tau, start.p) for rho, tau in grid), key=self.score)
-        least = LEAST_GAIN * self.correlations.shape[1]
-        for _ in range(2 * MAX_DOUBLINGS):
-            # The two penalties stand in for each other, so one may rise as the other falls.
-            factors = [(1, 2), (1, 0.5), (2, 1), (0.5, 1), (0.5, 2), (2, 0.5)]
-            nearby = [
-                Penalty(best.rho * a, best.tau * b, start.p)
-                for a, b in factors
-                if (a == 1 or not rhos)
-                and (b == 1 or not taus)
-                and best.rho * a >= start.rho / 2**MAX_DOUBLINGS * (not rhos)
-            ]
-            better = next((p for p in nearby if self.score(p) > self.score(best) + least), None)
-            if better is None:
-                break
-            best = better
-        return best
+    def lasso(self, start: float, rhos: Sequence[float] = ()) -> Penalty:
+        """The most likely of ``rhos``, or else the peak that is climbed from ``start``."""
+        if rhos:
+            return max(map(Penalty, rhos), key=self.score)
+        least, place = LEAST_GAIN * self.correlations.shape[1], 0
+
+        def at(steps: int) -> Penalty:
+            return Penalty(start * STEP**steps)
+
+        for stride in (2, -2, 1, -1):
+            while abs(place + stride) <= MAX_STEPS:
+                if self.score(at(place + stride)) <= self.score(at(place)) + least:
+                    break
+                place += stride
+        return at(place)
+
+    def selection(
+        self, lasso: Penalty, p: float, rhos: Sequence[float] = (), taus: Sequence[float] = ()
+    ) -> Penalty:
+        """The most likely penalty with ``tau`` among those that give fewer edges than ``lasso``.
+
+        Likelihood alone would use tau as a ridge, and keep every node with many faint edges. If no
+        penalty gives fewer edges, it is the most likely of all.
+        """
+        tried, bar = [], self.score(lasso)
+        for rho in rhos or (lasso.rho, lasso.rho / STEP, lasso.rho / 2):
+            # Chance gives a row of correlations a dual norm that grows like this with the nodes.
+            first = float(lasso.rho) * self.correlations.shape[1] ** (1 - 1 / p) / 16
+            before = bar
+            for tau in taus or [first * STEP**step for step in range(MAX_STEPS)]:
+                tried.append(Penalty(rho, tau, p))
+                if (score := self.score(tried[-1])) < min(before, bar) and tau > first and not taus:
+                    break
+                before = score
+        most = self.tried[lasso].edges
+        return max([one for one in tried if self.tried[one].edges < most] or tried, key=self.score)
 
 
 def edge_influences(correlations: Array, precision: Array) -> Array:

@@ -10,12 +10,13 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.progress import log
-from bids_app.models.graph_likelihood import common_regions
+from bids_app.models.graph_likelihood import common_regions, fit_graph
 from bids_app.models.precision import Penalty, Solution, partial_correlations, usual_penalty
 from bids_app.validation.graphs import (
+    FINAL_GAP,
+    SEARCH_GAP,
     PenaltySearch,
     edge_influences,
-    group_graph,
     permutation_test,
 )
 from bids_app.validation.permutation import DEFAULT_PERMUTATIONS
@@ -27,7 +28,7 @@ METHODS = {"lasso": "the graphical lasso", "selection": "variable selection"}
 
 
 def describe_graphs(outcome: Outcome) -> Findings:
-    problem, classes = outcome.problem, outcome.problem.target.classes
+    settings, problem, classes = outcome.settings, outcome.problem, outcome.problem.target.classes
     block = next((b for b in problem.samples.blocks.values() if b.kind == "covariance"), None)
     if block is None or not classes:
         needs = "--features connectivity" if classes else "a --target with classes"
@@ -39,7 +40,9 @@ def describe_graphs(outcome: Outcome) -> Findings:
     splits = replace(problem.plan.inner(), folds=SEARCH_FOLDS).splits(problem.samples.table)
     search = PenaltySearch(correlations, problem.labels, splits, outcome.workers)
     rho = usual_penalty(len(names), block.per_row["volumes"].sum() / len(classes))
-    chosen = _choose_penalties(outcome, search, rho)
+    lasso, norm = search.lasso(rho, settings.graph_penalty), float(settings.selection_norm)
+    selection = search.selection(lasso, norm, settings.graph_penalty, settings.selection_penalty)
+    chosen = {"lasso": lasso, "selection": selection}
     items = [(penalty, label) for penalty in chosen.values() for label in range(len(classes))]
     solved = outcome.workers.map(_graph_of_class, (correlations, problem.labels), items)
     graphs = dict(zip([(m, group) for m in chosen for group in classes], solved, strict=True))
@@ -60,7 +63,7 @@ def describe_graphs(outcome: Outcome) -> Findings:
         findings.warnings.append("A group's graph did not converge. Raise --graph-penalty.")
     findings.metrics["graphs"] = {
         "n_nodes": len(names),
-        "norm": outcome.settings.selection_norm,
+        "norm": settings.selection_norm,
         "methods": methods,
     }
     findings.tables = {
@@ -69,24 +72,14 @@ def describe_graphs(outcome: Outcome) -> Findings:
         "penalties": _penalties(search, chosen),
     }
     by_class = {group: graphs["lasso", group].precision for group in classes}
-    pooled = group_graph(correlations, Penalty(rho)).precision
+    pooled = fit_graph(correlations, Penalty(rho), SEARCH_GAP).precision
     _add_differences(findings, outcome, edge_influences(correlations, pooled), by_class, names)
     return findings
 
 
-def _choose_penalties(outcome: Outcome, search: PenaltySearch, rho: float) -> dict[str, Penalty]:
-    settings, size = outcome.settings, search.correlations.shape[1]
-    lasso = search.best(Penalty(2 * rho), settings.graph_penalty, [0.0])
-    # Start from about the dual norm that chance gives a row of correlations.
-    p = float(settings.selection_norm)
-    start = Penalty(lasso.rho / 2, float(lasso.rho) * size ** (1 - 1 / p) / 4, p)
-    selection = search.best(start, settings.graph_penalty, settings.selection_penalty)
-    return {"lasso": lasso, "selection": selection}
-
-
 def _graph_of_class(shared: tuple[Array, Array], item: tuple[Penalty, int]) -> Solution:
     (correlations, labels), (penalty, label) = shared, item
-    return group_graph(correlations[labels == label], penalty)
+    return fit_graph(correlations[labels == label], penalty, FINAL_GAP)
 
 
 def _scored(search: PenaltySearch, penalty: Penalty) -> dict[str, Any]:
@@ -128,7 +121,7 @@ def _penalties(search: PenaltySearch, chosen: dict[str, Penalty]) -> ResultTable
     rows = [
         {"method": "selection" if one.tau else "lasso"}
         | _scored(search, one)
-        | {"chosen": one in chosen.values()}
+        | {"edges": search.tried[one].edges, "chosen": one in chosen.values()}
         for one in sorted(search.tried, key=lambda one: (one.tau, one.rho))
     ]
     meaning = "The mean log density of a held-out subject's volume, under their group's graph."
