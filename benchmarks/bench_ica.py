@@ -45,7 +45,8 @@ def recovery(simulation: Simulation, path: Path) -> float:
 
 def solvers(bench: Bench) -> Iterator[Row]:
     from mne.preprocessing import infomax as mne_infomax
-    from picard import Tanh, picard
+    from picard import picard
+    from picard.densities import Tanh
 
     rng = np.random.default_rng(0)
     sources = rng.laplace(size=(COMPONENTS, 20_000 if bench.quick else 70_000))
@@ -53,7 +54,7 @@ def solvers(bench: Bench) -> Iterator[Row]:
     start, double = random_rotation(COMPONENTS, rng), white.astype(np.float64)
     logistic = {"fun": Tanh({"alpha": 0.5}), "ortho": False, "extended": False, "whiten": False}
     peers = {
-        "MNE": lambda: mne_infomax(double.T, extended=False, random_state=0, verbose=False),
+        "MNE": lambda: mne_infomax(double.T, extended=False, rng=0, verbose=False),
         "Picard, same tolerance": lambda: picard(double, w_init=start, tol=1e-4, **logistic)[1],
     }
     ours = bench.call(lambda: infomax(white, start, 1e-4), repeats=3)
@@ -61,7 +62,7 @@ def solvers(bench: Bench) -> Iterator[Row]:
         theirs = bench.call(peer)
         r = worst_match(ours.result @ white, theirs.result @ white)
         size = "{} x {:,} Laplace sources".format(*white.shape)
-        yield Row("Infomax", size, ours, name, theirs, f"worst |r| = {r:.5f}", r > 0.999)
+        yield Row("Infomax", size, ours, name, theirs, f"worst r = {r:.5f}", r > 0.999)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -80,7 +81,7 @@ def run(bench: Bench) -> Iterator[Row]:
     ]
     theirs, their_maps = canica(bench, bids_dir)
     mine = recovery(simulation, next(ours_dir.glob("group/a/*_components.nii.gz")))
-    found = f"worst planted network |r| = {mine:.2f}; CanICA {recovery(simulation, their_maps):.2f}"
+    found = f"worst planted network r = {mine:.2f}; CanICA {recovery(simulation, their_maps):.2f}"
     step = f"BOLD to {COMPONENTS} group maps, {RESTARTS} restarts"
     yield Row(step, size, together(*levels), "CanICA", theirs, found, mine > 0.9, floor)
     shutil.rmtree(folder)

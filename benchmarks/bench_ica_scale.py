@@ -64,7 +64,7 @@ def run(bench: Bench) -> Iterator[Row]:
         results = root / "out" / "group" / "a"
         auc = json.loads((results / "desc-a_metrics.json").read_text())["cv"]["auc"]["value"]
         r = recovery(SIMULATION, next(results.glob("*_components.nii.gz")))
-        found = f"AUC {auc:.2f}; worst planted network |r| = {r:.2f}"
+        found = f"AUC {auc:.2f}; worst planted network r = {r:.2f}"
         agrees = r > 0.9 and (ours.megabytes or 0) < MEMORY_GB * 1024
         step, size = "group ica, defaults, 2 CPUs", f"{n} subjects x {voxels:,} voxels"
         yield Row(step, size, ours, agreement=found, agrees=agrees)

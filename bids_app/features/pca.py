@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_app.core.arrays import Array, chunks
+from bids_app.core.arrays import Array, chunks, inner_products
 from bids_app.core.columns import Voxels
 from bids_app.features.design import Design
 
@@ -149,17 +149,19 @@ def group_pca(
 
 
 def _streamed_pca(source: ReducedRuns, runs: Array, count: int) -> tuple[Array, Array]:
-    """Subspace iteration, one run at a time, and Nystrom's estimate from its last pass."""
+    """Subspace iteration, a few runs at a time, and Nystrom's estimate from its last pass."""
     width = min(2 * count + 10, sum(source.sizes(runs)), len(source.voxels))
     image = np.random.default_rng(0).standard_normal((width, len(source.voxels)), dtype=np.float32)
     for stride in STREAMED_STRIDES:
-        probe = np.linalg.qr(image.T)[0].T.copy()
+        values, vectors = np.linalg.eigh(inner_products(image, image))
+        probe = (vectors / np.sqrt(values.clip(1e-10 * values[-1]))).T.astype(np.float32) @ image
         image, projections = np.zeros_like(probe), []
-        for run in runs[:: max(1, min(stride, len(runs) // MIN_RUNS_IN_A_PASS))]:
-            bases = source.maps(run).white()
+        read = runs[:: max(1, min(stride, len(runs) // MIN_RUNS_IN_A_PASS))]
+        for batch in chunks(len(read), 4):
+            bases = np.vstack([source.maps(run).bases for run in read[batch]], dtype=np.float32)
             projections.append(probe @ bases.T)
             image += projections[-1] @ bases
     left, singular, weights = np.linalg.svd(np.hstack(projections, dtype=float), False)
     maps = (left / singular.clip(1e-5 * singular[0])).T @ image
     rotation = np.linalg.eigh(maps @ maps.T)[1].T[::-1][:count]
-    return rotation @ weights, (rotation @ maps).astype(np.float32)
+    return rotation @ weights, (BASIS_STEP * rotation @ maps).astype(np.float32)

@@ -51,7 +51,7 @@ def courses_of(mixing, motion=None, task=None):
 def test_infomax_finds_what_mne_finds(rng, draw):
     theirs = pytest.importorskip("mne.preprocessing").infomax
     white = mixed(getattr(rng, draw)(size=(6, 8000)), rng)
-    unmixing = theirs(white.T.astype(float), extended=False, random_state=0, verbose=False)
+    unmixing = theirs(white.T.astype(float), extended=False, rng=0, verbose=False)
     assert matched(infomax(white, random_rotation(6, rng)) @ white, unmixing @ white).min() > 0.999
 
 
