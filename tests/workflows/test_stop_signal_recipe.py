@@ -218,3 +218,17 @@ def test_subjects_who_fail_the_race_model_are_named_and_can_be_excluded(
     assert any("sub-03" in warning and "race model" in warning for warning in warnings)
     result = analyse(bids_dir, features, *BEHAVIOR, "--exclude", "race_model_ok=0")
     assert result.metrics["excluded"] == {"sub-03": "race_model_ok is 0"}
+
+
+def test_the_paradigm_takes_the_tasks_that_have_stop_trials(command, tmp_path):
+    bids_dir, options = tmp_path / "bids", ("--paradigm", "stop-signal", *BEHAVIOR)
+    for task in ("rest", "faces", "inhibition"):
+        write_cohort(bids_dir, Simulation(n_subjects=1, n_volumes=60, voxel_mm=14, task=task))
+        if task == "faces":
+            events = next(bids_dir.glob("sub-01/func/*faces_events.tsv"))
+            edit_table(events, lambda table: table.assign(trial_type="face"))
+            refused = command(bids_dir, tmp_path / "out", "participant", *options, expect=18)
+            assert "no stop trials in the tasks faces, rest" in refused.err
+    command(bids_dir, tmp_path / "out", "participant", *options)
+    written = [path.name for path in tmp_path.glob("out/sub-01/func/*.tsv")]
+    assert written == ["sub-01_task-inhibition_desc-stopsignal_behavior.tsv"]
