@@ -92,6 +92,13 @@ def _check_design(cohort: Cohort) -> None:
         raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
     if settings.cv_unit == "site" and not settings.site:
         raise UsageError("--cv-unit site needs --site, the column that names the sites.")
+    if settings.pair and settings.cv_unit in ("site", "run"):
+        raise UsageError(f"--cv-unit {settings.cv_unit} can split a --pair. Give one of them.")
+    if settings.decode and settings.classes and not settings.target:
+        raise UsageError(
+            "--classes are groups of a --target. To decode in some subjects only, give "
+            "--include COL=VALUE."
+        )
     if settings.match and (settings.decode or settings.trial_target):
         raise UsageError("--match pairs up subjects of two groups; --decode compares conditions.")
     if settings.match and settings.pair:
@@ -223,7 +230,9 @@ def _test_rows(cohort: Cohort, rows: pd.DataFrame) -> Array:
         return test
     if not settings.test_fraction:
         return np.zeros(len(rows), dtype=bool)
-    units = codes(rows["unit"].to_numpy(str))
+    # Runs are drawn only for a lone subject: otherwise the test set must be other people.
+    by_subject = settings.cv_unit == "run" and rows["participant_id"].nunique() > 1
+    units = codes(rows["participant_id" if by_subject else "unit"].to_numpy(str))
     strata = np.zeros(units.max() + 1, dtype=int)
     if "site" in rows:
         strata[units] = codes(rows["site"].to_numpy(str))
