@@ -99,7 +99,7 @@ def _graphical_lasso(bench: Bench, nodes: int) -> Row:
     repeats = 5 if nodes <= 100 else 1
     ours = bench.call(lambda: estimator.fit(covariance), repeats)
     reached = objective(covariance, estimator.precision_, penalty)
-    peers = {}
+    peers: dict[str, Timing] = {}
     for name, solve in (("scikit-learn", _by_scikit_learn), ("gglasso", _by_gglasso)):
         solve(covariance[:10, :10], 1e-2)  # Imports and compiles.
         for tol in (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5):
@@ -107,6 +107,8 @@ def _graphical_lasso(bench: Bench, nodes: int) -> Row:
             if objective(covariance, timing.result, penalty) <= reached + ACCURACY * nodes:
                 peers[name] = timing
                 break
+            if any(timing.seconds > other.seconds for other in peers.values()):
+                break  # It is the slower peer already.
     peer = min(peers, key=lambda name: peers[name].seconds)
     theirs = objective(covariance, peers[peer].result, penalty)
     others = "".join(f"; {name} {timing}" for name, timing in peers.items() if name != peer)

@@ -21,7 +21,7 @@ _CUBE_MM = 6.0
 def spatial_order(coordinates: Array) -> Array:
     """Left, midline, right, and within each a Z-order curve, which keeps neighbours together."""
     cubes = ((coordinates - coordinates.min(axis=0)) / _CUBE_MM).astype(np.int64)
-    curve = sum((cubes >> bit & 1) @ [1, 2, 4] << 3 * bit for bit in range(8))
+    curve = np.sum([(cubes >> bit & 1) @ [1, 2, 4] << 3 * bit for bit in range(8)], axis=0)
     return np.lexsort((curve, hemispheres(coordinates)))
 
 

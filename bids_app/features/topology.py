@@ -38,7 +38,7 @@ def neighbourhoods(network: Network, degree: Array, touching: Array) -> Iterator
         tile_of_near = np.searchsorted([one.stop for one in network.tiles], near, side="right")
         for part in chunks(len(own), BLOCK):
             nodes = own[part]
-            others = near[touching[:, nodes].any(axis=1)[tile_of_near]]
+            others = near[np.take(touching[:, nodes].any(axis=1), tile_of_near)]
             links = network.linked(network.units[others], network.units[nodes])
             links &= others[:, None] != nodes
             reached = links.any(axis=1)
@@ -103,7 +103,7 @@ def _local_efficiency(network: Network, around: Neighbourhood) -> Array:
         reached = network.linked(units, units)
         np.fill_diagonal(reached, True)
         step, known, length = reached.astype(np.float32), len(units), 1
-        while new := np.count_nonzero(reached) - known:
+        while new := int(np.count_nonzero(reached)) - known:
             values[row] += new / length / (len(units) * (len(units) - 1))
             known, length = known + new, length + 1
             if known < reached.size:

@@ -9,7 +9,8 @@ To penalise the diagonal too, add ``rho`` to that of ``S``.
 The solver climbs the dual, ``logdet(S + sym(U)) + d`` with each row of ``U`` in the penalty's dual
 ball, by spectral projected gradients (Birgin, Martinez and Raydan 2000). A step costs one Cholesky
 factor and its inverse, a sixth of the eigendecomposition that a step of ADMM needs. Unlike block
-coordinate descent, it cannot stall where the row penalty couples the columns.
+coordinate descent, it cannot stall where the row penalty couples the columns. Large graphs
+without that penalty are first swept by columns, which usually leaves nothing to climb.
 """
 
 from collections import deque
@@ -19,11 +20,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bids_app.core.arrays import Array, ratio
+from bids_app.models.column_descent import column_sweeps
 
 MAX_ITERATIONS = 5000
 STEPS_BETWEEN_CHECKS = 4
 #: A step may lower the dual, as long as it beats the worst of this many before it.
 MEMORY = 10
+#: With fewer nodes, a sweep by columns spends its time in the interpreter.
+FEWEST_FOR_SWEEPS = 160
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,7 @@ def sparse_precision(
     else:
         scale = np.sqrt(np.outer(variances, variances))
         scaled = replace(penalty, rho=penalty.rho / scale)
-    solution = _climb_dual(covariance[block] / scale, scaled, tol, max_iter)
+    solution = _solve(covariance[block] / scale, scaled, tol, max_iter)
     precision[block] = solution.precision / scale
     return replace(solution, precision=precision)
 
@@ -141,11 +145,25 @@ def feasible_start(covariance: Array, penalty: Penalty) -> Array:
     return dual
 
 
-def _climb_dual(covariance: Array, penalty: Penalty, tol: float, max_iter: int) -> Solution:
+def _solve(covariance: Array, penalty: Penalty, tol: float, max_iter: int) -> Solution:
+    dual = feasible_start(covariance, penalty)
+    if not penalty.tau and len(covariance) >= FEWEST_FOR_SWEEPS:
+        fitted = covariance + dual
+        for sweep, rows in enumerate(column_sweeps(covariance, penalty.rho, fitted), 1):
+            if (height := log_determinant(fitted)) == -np.inf or sweep > max_iter:
+                break
+            precision, dual = _agreed(rows), fitted - covariance
+            if (gap := objective(covariance, precision, penalty) - height - len(rows)) <= tol:
+                return Solution(precision, max(gap, 0.0), sweep, True)
+    return _climb_dual(covariance, penalty, dual, tol, max_iter)
+
+
+def _climb_dual(
+    covariance: Array, penalty: Penalty, dual: Array, tol: float, max_iter: int
+) -> Solution:
     def factor_at(dual: Array) -> tuple[Array, float]:
         return _factor(covariance + ((dual + dual.T) / 2 if penalty.tau else dual))
 
-    dual = feasible_start(covariance, penalty)
     factor, height = factor_at(dual)
     gradient, heights = _inverse(factor), deque([height], MEMORY)
     step = 1 / float(np.abs(gradient).sum(axis=1).max()) ** 2

@@ -46,6 +46,16 @@ def test_the_graphical_lasso_matches_scikit_learn(solver, diagonal, n):
     np.testing.assert_array_equal(ours.precision_ != 0, np.abs(theirs) > 1e-9)
 
 
+@pytest.mark.parametrize(("n", "alpha"), [(60, 0.6), (400, 0.15), (400, 0.001)])
+def test_large_graphs_meet_the_optimality_conditions(n, alpha):
+    x = observations(n, 170) / 3
+    fit = SparsePrecision(alpha).fit(x)
+    slack = (fit.covariance_ - np.cov(x.T, bias=True)) / alpha
+    signs = -np.sign(fit.partial_correlation_)
+    assert fit.converged_ and signs.any() and np.abs(slack).max() < 1.05
+    np.testing.assert_allclose(slack[signs != 0], signs[signs != 0], atol=0.05)
+
+
 def test_sinco_gains_what_it_predicts_and_keeps_the_inverse():
     covariance = np.cov(observations().T)
     precision, inverse = np.diag(1 / covariance.diagonal()), np.diag(covariance.diagonal())

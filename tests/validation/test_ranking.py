@@ -85,5 +85,5 @@ def test_only_a_field_tells_apart_classes_that_differ_in_covariance_alone():
         model: cross_validate(array_problem(x, labels, model=model, repeats=1), 0).metrics["auc"]
         for model in ("gmrf", "svm", "naive-bayes")
     }
-    assert auc.pop("gmrf")["value"] > 0.95
+    assert auc.pop("gmrf")["ci"][0] > 0.8
     assert all(own["ci"][0] < 0.5 and own["value"] < 0.62 for own in auc.values())

@@ -130,7 +130,8 @@ class NetworkFamily(Family):
         return list(files)
 
     def load(self, request: Request) -> dict[str, Block]:
-        by_row, blocks = request.files_by_row(), {}
+        by_row = request.files_by_row()
+        blocks: dict[str, Block] = {}
         for measure in self.settings.network_features:
             name = f"{self.name} {measure}"
             if measure in MAPS:
