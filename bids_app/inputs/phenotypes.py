@@ -32,7 +32,8 @@ _CODE_WORDS = re.compile(r"group|diagnos|dx|class|cohort|arm\b|race|ethnic|type|
 _AMOUNT_WORDS = re.compile(r"\b(age|years?|months?|weeks?|days?|minutes|time|score|count|n)\b")
 MAX_CODES = 8
 _RANGE = re.compile(r"[<>≤≥]?=?\s*(\d+\.?\d*)\s*(?:(?:[-\N{EN DASH}]|to)\s*(\d+\.?\d*)|\+)?")
-_ID_COLUMNS = ("participant_id", "subject_id", "participant", "subject", "sub", "id")
+ID = "participant_id"
+_ID_COLUMNS = (ID, "subject_id", "participant", "subject", "sub", "id")
 
 
 class Phenotypes:
@@ -146,6 +147,13 @@ class Phenotypes:
 
     def matches(self, name: str, value: str) -> pd.Series:
         """Which subjects have a value; a usage error if nobody could."""
+        if find_name([ID], name):
+            everyone = pd.Index([*self.subjects, *sorted(self.without_features)])
+            (who,) = self._identify([value])
+            some = self._settings.participant_label  # Then the others' folders were not listed.
+            return pd.Series(
+                everyone == (who if some else choose(who, everyone, "subject")), everyone
+            )
         categories = self.categories(name)
         if value.casefold() == "n/a":
             return categories == ""

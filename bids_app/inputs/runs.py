@@ -68,9 +68,10 @@ class RunData:
     event_notes: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
 
-    def own_copy(self, with_events: bool) -> "RunData":
+    def own_copy(self, settings: Settings, with_events: bool) -> "RunData":
         """A family's copy, so that its record does not depend on what else was made with it."""
         own = copy(self)
+        own.settings = settings
         own.notes, own.facts = [*self.notes, *(self.event_notes if with_events else ())], {}
         if not with_events:
             own.events, own.trials, own.model, own.baseline = None, None, None, []

@@ -38,11 +38,10 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
         merged = [recipe | table | own | flags for table in recipe_tables or [{}]]
     analyses: list[Settings] = []
     for settings in map(_validate, merged):
-        if settings.trial_maps != "none" or settings.trial_target or "trials" in settings.features:
-            settings = settings.but(
-                features=tuple(dict.fromkeys([*settings.features, "trials"])),
-                trial_maps="all" if settings.trial_maps == "all" else "separate",
-            )
+        if settings.trial_maps != "none" or settings.trial_target:
+            settings = settings.but(features=tuple(dict.fromkeys([*settings.features, "trials"])))
+        if settings.pair and settings.cv_unit == "subject":  # Or a twin would train on the other.
+            settings = settings.but(cv_unit="pair")
         if settings.predict_timeseries and "model" not in settings.model_fields_set:
             settings = settings.but(model="elastic-net")
         if settings.predict_timeseries and "timeseries" not in settings.features:

@@ -84,7 +84,7 @@ def test_ds000171_whose_events_fill_the_run(extract, command, analyse, data, tmp
     assert "have no baseline" in made.said
     assert "Give one --task" in command(bids, made.folder, "group", expect=64).err
     assert (
-        "--baseline CONDITION" in command(bids, made.folder, "group", "--task", "music", *QUICK).err
+        "--baseline CONDITION" in command(bids, made.folder, "group", "--task", "music", *QUICK).out
     )
     made = extract(bids, *GLM, *UNSMOOTHED, "--task", "music", "--baseline", "tones")
     effect = made.effect("negativeMusic", "sub-mdd19*music_space*")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,13 @@ class TrialsFamily(Family):
     def uses_events(self) -> bool:
         return True
 
+    @property
+    def _method(self) -> str:
+        return "all" if self.settings.trial_maps == "all" else "separate"
+
+    def recorded_settings(self, space: str) -> dict[str, Any]:
+        return super().recorded_settings(space) | {"trial_maps": self._method}
+
     def obstacle(self, runs: Sequence[Run]) -> ExpectedError | None:
         if self.settings.stats_model:
             return UsageError("Trial maps are made from the events' rows, with no --stats-model.")
@@ -61,7 +68,7 @@ class TrialsFamily(Family):
     def _filters(self, data: RunData) -> tuple[Array, Array]:
         """Which of the trials get a map, and those trials' filters."""
         assert data.trials is not None
-        trials, nuisance, method = data.trials, data.design(task=False), self.settings.trial_maps
+        trials, nuisance, method = data.trials, data.design(task=False), self._method
         require_freedom(nuisance, data)
         if method == "all" and nuisance.degrees_of_freedom - len(trials) < MIN_DEGREES_OF_FREEDOM:
             raise DataError(

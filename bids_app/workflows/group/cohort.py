@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from bids_app.core.errors import (
     DataError,
@@ -17,15 +17,17 @@ from bids_app.core.errors import (
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.core.registry import FAMILIES
-from bids_app.inputs.phenotypes import Phenotypes
+from bids_app.inputs.phenotypes import ID, Phenotypes
 from bids_app.inputs.roots import raw_root
 from bids_app.inputs.selection import select
+from bids_app.inputs.tables import find_name
 from bids_app.outputs.names import RUN_KEYS, stem
 from bids_app.outputs.store import FeatureStore, StoredFile, features_root
 from bids_app.settings.model import Settings, flag
 from bids_app.settings.options import split_assignment
 from bids_app.workflows.families.base import Family, family_named
 from bids_app.workflows.group import run_quality
+from bids_app.workflows.group.as_extracted import as_extracted
 
 DEFAULT_FAMILIES = ("glm", "connectivity")
 USUAL_TARGETS = ("group", "diagnosis")
@@ -72,6 +74,17 @@ class Cohort:
                 if ("run" not in file.entities or name == own) and not (known and known["trials"]):
                     runs[file.participant_id][name] = summary
         return runs
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the data of those who take part lack, in sentences."""
+        sessions = defaultdict(set)
+        for file in (file for files in self.files.values() for file in files):
+            sessions[file.participant_id].add(file.entities.get("ses"))
+        runs = self.runs()
+        uneven = run_quality.fewer_than_most(sessions, "sessions")
+        uneven = uneven or run_quality.fewer_than_most(runs, "runs")
+        return uneven + run_quality.noisy_maps(runs, _conditions_used(self))
 
     def extraction(self) -> dict[str, Any]:
         """Each family's participant-level settings; an error if subjects differ in them."""
@@ -122,21 +135,24 @@ def assemble_cohort(settings: Settings) -> Cohort:
     narrowed = {family.name: family.narrow(cohort.files[family.name]) for family in cohort.families}
     cohort = _having_every_family(replace(cohort, files=narrowed))
     runs = cohort.runs()
-    measures = run_quality.measure(runs, used := _conditions_used(cohort))
+    measures = run_quality.measure(runs, _conditions_used(cohort))
     for name in ("mean_fd", "minutes"):
         if measures[name]:
             phenotypes.add(name, measures[name], "the participant level")
     for failing, reason in run_quality.failures(measures, cohort.subjects, settings):
         cohort = cohort.without(failing, reason)
-    run_quality.check_baselines({who: runs.get(who, {}) for who in cohort.subjects}, used)
+    run_quality.check_baselines({who: runs.get(who, {}) for who in cohort.subjects})
     for name in (*settings.categorical, *settings.numeric):
         phenotypes.column(name)
     target = [settings.target] if settings.target else [] if settings.decode else USUAL_TARGETS
     used_columns = (*settings.covariates, *settings.audit, *settings.correlate, *settings.match)
     if types := phenotypes.describe([*target, *used_columns]):
         log.info(f"Read {types}. --categorical and --numeric change that.")
-    cohort.extraction()
-    return cohort
+    extraction = cohort.extraction()
+    # A saved model brings its own settings, and compares them with the features itself.
+    return (
+        cohort if settings.apply else replace(cohort, settings=as_extracted(settings, extraction))
+    )
 
 
 def _find_files(store: FeatureStore, settings: Settings) -> dict[str, list[StoredFile]]:
@@ -187,10 +203,12 @@ def _filter_by_phenotype(cohort: Cohort) -> Cohort:
     settings, phenotypes = cohort.settings, cohort.phenotypes
     included = defaultdict(list)
     for name, value in map(split_assignment, settings.include):
-        included[phenotypes.column(name)].append(value)
+        included[ID if find_name([ID], name) else phenotypes.column(name)].append(value)
     for name, values in included.items():
-        wanted = np.any([phenotypes.matches(name, value) for value in values], axis=0)
-        unwanted = phenotypes.categories(name).index[~wanted]
+        wanted = pd.concat([phenotypes.matches(name, value) for value in values], axis=1).any(
+            axis=1
+        )
+        unwanted = wanted.index[~wanted]
         cohort = cohort.without(unwanted, f"{name} is not {' or '.join(values)}")
     for name, value in map(split_assignment, settings.exclude):
         matches = phenotypes.matches(name, value)

@@ -1,13 +1,12 @@
 """What the participant level's summaries of runs say of each subject, and the limits on that."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from bids_app.core.errors import DataError, UsageError, listing
-from bids_app.core.progress import log
 from bids_app.settings.model import Settings, flag
 
 #: Summaries by subject, then by run.
@@ -61,8 +60,8 @@ def failures(
         yield beyond, reason.format(limit)
 
 
-def check_baselines(runs: Runs, used: Collection[str]) -> None:
-    """Refuse maps that differ in their baseline, and point out those that mostly have none."""
+def check_baselines(runs: Runs) -> None:
+    """Refuse maps that differ in their baseline."""
     by_name = {name: run for own in runs.values() for name, run in own.items()}
     baselines = {
         c.casefold(): name for name, run in by_name.items() for c in run.get("baseline", ())
@@ -74,11 +73,29 @@ def check_baselines(runs: Runs, used: Collection[str]) -> None:
                     f"'{condition}' is the baseline of {other}, and is modelled in {name}. Run the "
                     f"participant level with --baseline {condition} --overwrite."
                 )
-    noisy = Counter(c for run in by_name.values() for c in run.get("noisy", ()))
-    if names := sorted(
-        c for c, n in noisy.items() if c.casefold() in used and 2 * n > len(by_name)
-    ):
-        log.warning(
-            f"The maps of {listing(names)} have little baseline, so they are noisy. Extract with "
-            "--baseline CONDITION, or with a --contrast and choose it by --conditions."
-        )
+
+
+def noisy_maps(runs: Runs, used: Collection[str]) -> list[str]:
+    """A sentence on the used maps that have little baseline in most runs, if there are any."""
+    summaries = [run for own in runs.values() for run in own.values()]
+    noisy = Counter(name for run in summaries for name in run.get("noisy", ()))
+    names = sorted(c for c, n in noisy.items() if c.casefold() in used and 2 * n > len(summaries))
+    if not names:
+        return []
+    return [
+        f"The maps of {listing(names)} have little baseline, so they are noisy. Extract with "
+        "--baseline CONDITION, or with a --contrast and choose it by --conditions."
+    ]
+
+
+def fewer_than_most(having: Mapping[str, Sized], what: str) -> list[str]:
+    """A sentence on the subjects who have fewer sessions or runs than most, if there are any."""
+    counts = Counter(map(len, having.values()))
+    usual = max(counts, key=lambda number: (counts[number], number), default=0)
+    fewer = sorted(who for who, own in having.items() if len(own) < usual)
+    if not fewer:
+        return []
+    return [
+        f"Most subjects have {usual} {what}. These have fewer, and take part with what they have: "
+        f"{listing(fewer)}."
+    ]

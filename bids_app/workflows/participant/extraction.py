@@ -87,7 +87,7 @@ def _check_run(job: Job, data: RunData, checked: Checked) -> None:
 
 
 def _checked_copies(job: Job, data: RunData) -> dict[str, RunData]:
-    copies = {family.name: data.own_copy(family.uses_events) for family in job.families}
+    copies = {f.name: data.own_copy(f.settings, f.uses_events) for f in job.families}
     for family in job.families:
         family.check(copies[family.name])
     return copies

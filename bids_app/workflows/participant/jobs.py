@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,8 @@ def plan_jobs(runs: Sequence[Run], settings: Settings) -> list[Job]:
         task = dict(key).get("task", "")
         if families[task]:
             job = Job(dict(key), series, families[task], task in with_events)
-            pending = [family for family in job.families if not _finished(job, family)]
+            kept = [_with_recorded_contrasts(job, family) for family in job.families]
+            pending = [family for family in kept if not _finished(job, family)]
             jobs.append(Job(job.entities, series, pending, job.task_has_events))
     return jobs
 
@@ -99,6 +100,15 @@ def families_by_task(
         if any(family.reads_bold for family in families):
             families.append(QualityFamily(settings))
     return chosen
+
+
+def _with_recorded_contrasts(job: Job, family: Family) -> Family:
+    """Making a family again keeps the contrasts that earlier calls added to it."""
+    settings = family.settings
+    if settings.overwrite or "contrast" not in family.depends_on or not (old := job.record(family)):
+        return family
+    contrasts = old.settings.get("contrast", {}) | settings.contrast
+    return replace(family, settings=settings.but(contrast=contrasts))
 
 
 def _finished(job: Job, family: Family) -> bool:
