@@ -139,7 +139,8 @@ def _solve(train: Samples, labellings: Array, target: Target) -> RidgeSolution:
     # The boundary lies midway between the classes' held-out scores (equal priors), and those have
     # unit spread, so that folds that chose different penalties can be pooled.
     centre = balanced_weights(indicators)[:, None] @ held_out
-    gain = ratio(np.ones(1), np.sqrt(((held_out - centre) ** 2).mean(axis=(1, 2), keepdims=True)))
+    spread = np.sqrt(((held_out - centre) ** 2).mean(axis=(1, 2), keepdims=True))
+    gain = ratio(np.ones(1), np.where(spread > 1e-9, spread, 0))
     if target.n_scores == 2:
         gain = gain * [-0.5, 0.5]
     return RidgeSolution(dual * gain, -centre * gain, (held_out - centre) * gain, penalty, mix)

@@ -7,7 +7,8 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.learning import Fitted, Learner, Prediction, Step
-from bids_app.core.samples import Samples
+from bids_app.core.samples import COVARIATE, Samples, Table
+from bids_app.features.combat import Combat
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,13 @@ class Pipeline:
                 learned[step.name] = step.fit(block, train.table)
                 block = step.transform(learned[step.name], block, train.table)
             fitted[name], blocks[name] = Fitted(parts=learned), block
-        return Fitted(parts=fitted), replace(train, blocks=blocks)
+        return Fitted(parts=fitted), replace(train, blocks=blocks, table=self._told(train.table))
+
+    def _told(self, table: Table) -> Table:
+        """The table for the learner. Harmonised rows nearly sum to zero in each site, so its
+        inner loop must treat the site as a covariate, or a held-out row would be given away."""
+        harmonised = any(isinstance(s, Combat) for steps in self.steps.values() for s in steps)
+        return {**table, f"{COVARIATE}--site": table["site"]} if harmonised else table
 
     def transform(self, steps: Fitted, samples: Samples) -> Samples:
         blocks = {}

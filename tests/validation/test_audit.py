@@ -94,18 +94,24 @@ def test_equally_good_analyses_seldom_differ_and_unequal_ones_do():
 
 
 @pytest.mark.parametrize("model", ["ridge", "svm"])
-def test_a_balanced_covariate_does_not_make_noise_look_certain(model):
+@pytest.mark.parametrize(
+    "removal", [{"covariates": ["sex"]}, {"site": "sex", "harmonize": "combat"}]
+)
+def test_a_balanced_covariate_does_not_make_noise_look_certain(model, removal):
     """Residuals sum to zero in each sex, which tells a careless inner loop the held-out label."""
-    rng, labels = np.random.default_rng(0), np.arange(24) % 2
-    table = {"covariate:sex": np.array(["F", "M"])[np.arange(24) // 2 % 2]}
-    confidences = []
-    for _ in range(10):
-        x = rng.normal(size=(24, 2000))
-        problem = array_problem(x, labels, table, covariates=["sex"], model=model)
+    labels, groups = np.arange(24) % 2, np.arange(24) // 2 % 2
+    column = {"site" if "site" in removal else "covariate:sex": np.array(["F", "M"])[groups]}
+
+    def confidence(seed, offset, table, **options):
+        rng = np.random.default_rng(seed)
+        x, unseen = offset * rng.normal(size=(2, 500))[groups] + rng.normal(size=(2, 24, 500))
+        problem = array_problem(x, labels, table, model=model, **options)
         final, _ = problem.pipeline.fit(problem.samples, labels)
-        new = array_problem(rng.normal(size=x.shape), labels, table).samples
-        confidences.append(problem.pipeline.predict(final, new).probabilities.max(axis=1).mean())
-    assert np.mean(confidences) < 0.58
+        prediction = problem.pipeline.predict(final, array_problem(unseen, labels, table).samples)
+        return prediction.probabilities.max(axis=1).mean()
+
+    gaps = [confidence(seed, 2, column, **removal) - confidence(seed, 0, {}) for seed in range(12)]
+    assert np.mean(gaps) < 0.03
 
 
 @pytest.mark.parametrize(("n_classes", "effect"), [(2, 1), (2, 20), (4, 1), (4, 20), (8, 5)])

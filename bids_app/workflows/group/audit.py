@@ -34,7 +34,7 @@ from bids_app.workflows.group.subgroups import describe_subgroups
 #: Models that use variances, which removing covariates leaves confounded or makes so.
 NONLINEAR_MODELS = ("naive-bayes", "gmrf")
 COLUMNS = {
-    "alone": "Cross-validated AUC, or r for a number, of this confounder alone. A well-balanced one "
+    "alone": "Cross-validated AUC, or r for a number, of this confounder alone. A balanced one "
     "falls below chance, as whoever is held out tips the rest the other way.",
     "p_target": "Permutation p of its relation to the target.",
     "p_partial": "P of the partial confounder test: do the predictions depend on it, given the "
