@@ -33,7 +33,11 @@ def describe_methods(
         libraries=_distinct(" ".join(pair) for own in software for pair in own.items()),
         preprocessing=provenance.get("PreprocessedBy"),
         extractions=_distinct(
-            (family, recorded, variable if family == "timeseries" else None)
+            (
+                family,
+                {**recorded, "unmodelled": provenance.get("Baselines")},
+                variable if family == "timeseries" else None,
+            )
             for family, recorded, variable in extractions
             if family != "quality"
         ),

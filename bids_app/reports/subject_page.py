@@ -2,27 +2,24 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from bids_app import __version__
 from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import write_text
-from bids_app.outputs.names import RUN_KEYS, stem, subject_files
+from bids_app.outputs.names import RUN_KEYS, parse_name, stem
 from bids_app.outputs.records import Record
-from bids_app.reports.blocks import Block, Notes, Section, build
+from bids_app.reports.blocks import Block, Notes, Section, Table, build
 from bids_app.reports.page import Page
 from bids_app.reports.sections import maps, runs, timeseries
 from bids_app.reports.sections.runs import mean_image
-from bids_app.reports.tables import file_list, file_table, frame_table
-from bids_app.reports.written import IMAGES, Results, data_files, read_provenance, read_records
+from bids_app.reports.tables import file_list, file_table
+from bids_app.reports.wording import fixed, number
+from bids_app.reports.written import IMAGES, RESULTS, Results, read_provenance, read_records
 
 RUN_PARTS = (runs.mask_on_mean, runs.motion, runs.design, runs.trials, runs.region_series)
-#: The maps that a reader can judge. The others are listed as files.
-DRAWN = ("_stat-t_statmap", "_stat-degree_boldmap")
 
 
 def subject_path(output_dir: Path, subject: str) -> Path:
@@ -32,18 +29,12 @@ def subject_path(output_dir: Path, subject: str) -> Path:
 def write_subject_page(output_dir: Path, subject: str, again: bool) -> list[Record]:
     """Write the page unless it is up to date and not wanted ``again``. Returns the records."""
     records, path = read_records(output_dir, subject), subject_path(output_dir, subject)
-    recorded = [output_dir / name for record in records for name in record.outputs]
-    ours = set(recorded)
-    applied = [
-        file
-        for file in subject_files(output_dir, subject)
-        if file.name.endswith("_predictions.tsv") and "_task-" not in file.name and file not in ours
-    ]
+    applied = sorted(output_dir.glob(f"sub-{subject}/**/sub-{subject}_desc-*_predictions.tsv"))
     content = repr((__version__, records, [(file.name, file.read_bytes()) for file in applied]))
     stamp = hashlib.sha256(content.encode()).hexdigest()[:16]
     if (records or applied) and (again or stamp not in _first_line(path)):
-        whole = Results(output_dir, data_files([*applied, *recorded]))
-        overview = build(whole, _applied) + _overview(records)
+        whole = Results(output_dir, applied + _files(output_dir, records))
+        overview = build(Results(output_dir, applied), _applied) + _overview(records)
         sections = [Section("Summary", overview), *_sections(output_dir, records)]
         sections.append(Section("Record", build(whole, file_list)))
         families = dict.fromkeys(one.family for one in records if one.family != "quality")
@@ -61,10 +52,8 @@ def _first_line(path: Path) -> str:
 
 
 def _applied(results: Results) -> Iterator[Block]:
-    for path in results.find("_predictions.tsv"):
-        if "_task-" not in path.name:
-            name = path.name.partition("_desc-")[2].removesuffix("_predictions.tsv")
-            yield file_table(results, path, f"Prediction of the model {name}")
+    for path in results.files:
+        yield file_table(results, path, f"Prediction of the model {parse_name(path.name)['desc']}")
 
 
 def run_summaries(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
@@ -84,60 +73,48 @@ def _title(name: str) -> str:
 
 
 def _overview(records: Sequence[Record]) -> list[Block]:
-    summaries, notes = run_summaries(records), defaultdict(list)
-    rows = []
+    summaries, rows, notes = run_summaries(records), [], defaultdict(list)
     for name, run in summaries.items():
-        rows.append(
-            {
-                "run": _title(name),
-                "TR (s)": run["repetition_time"],
-                "volumes": run["volumes"],
-                "censored": len(run["censored"]),
-                "minutes kept": run["minutes"],
-                "mean FD (mm)": run["mean_fd"],
-                "trials": sum(run["trials"].values()),
-            }
-        )
+        counts = run["volumes"], len(run["censored"]), sum(run["trials"].values())
+        measures = run["repetition_time"], run["minutes"], run["mean_fd"]
+        rows.append([_title(name), *map(number, counts), *map(fixed, measures)])
         for note in run["notes"]:
             notes[note].append(_title(name))
     sentences = [
         note if len(where) == len(summaries) else f"{note} ({', '.join(where)})"
         for note, where in notes.items()
     ]
-    table = frame_table("Runs", "FD: framewise displacement.", pd.DataFrame(rows))
+    header = ("run", "volumes", "censored", "trials", "TR (s)", "minutes kept", "mean FD (mm)")
+    table = Table("Runs", "FD: framewise displacement.", header, rows, [False, *[True] * 6])
     return [table, Notes("Assumed or skipped", sentences or ["Nothing."], bool(sentences))]
 
 
 def _sections(output_dir: Path, records: Sequence[Record]) -> Iterator[Section]:
-    """For each series of runs: what was made of them together, and then each run."""
+    """For each series of runs: each run, and then what was made of them."""
     by_series = defaultdict(list)
     for record in records:
         by_series[stem({k: v for k, v in record.entities.items() if k in RUN_KEYS})].append(record)
     for series, own in by_series.items():
-        files = data_files(output_dir / name for record in own for name in record.outputs)
+        files = _files(output_dir, (one for one in own if one.family != "timeseries"))
         settings = {key: value for record in own for key, value in record.settings.items()}
-        each = {
-            name: Results(
-                output_dir, [p for p in files if p.name.startswith(f"{name}_")], run, settings
-            )
-            for name, run in run_summaries(own).items()
-        }
-        for name, results in each.items():
-            yield Section(_title(name), build(results, *RUN_PARTS))
-        first = next(iter(each.values()))
+        each = []
+        for name, summary in run_summaries(own).items():
+            of_run = [path for path in files if path.name.startswith(f"{name}_")]
+            each.append(Results(output_dir, of_run, summary, settings))
+            yield Section(_title(name), build(each[-1], *RUN_PARTS))
         pooled = [path for path in files if "_run-" not in path.name]
-        drawn = [p for p in (*pooled, *first.files) if any(part in p.name for part in DRAWN)]
-        drawn = [p for p in dict.fromkeys(drawn) if p in pooled or "_stat-t_" not in p.name]
-        for record in own:
-            if record.family == "timeseries":
-                yield _prediction(output_dir, record, first)
-                drawn = [
-                    p for p in drawn if p.relative_to(output_dir).as_posix() not in record.outputs
-                ]
-        behaviour = build(Results(output_dir, pooled), runs.behavior)
-        yield Section(
-            f"{_title(series)}: results", behaviour + _maps(Results(output_dir, drawn), first)
+        drawn = [path for path in pooled if "_stat-t_" in path.name]
+        drawn += [path for path in each[0].files if "_stat-degree_" in path.name]
+        blocks = build(Results(output_dir, pooled), runs.behavior)
+        blocks += _maps(Results(output_dir, drawn), each[0])
+        yield Section(f"{_title(series)}: results", blocks)
+        yield from (
+            _prediction(output_dir, one, each[0]) for one in own if one.family == "timeseries"
         )
+
+
+def _files(output_dir: Path, records: Iterable[Record]) -> list[Path]:
+    return [output_dir / name for one in records for name in one.outputs if name.endswith(RESULTS)]
 
 
 def _maps(results: Results, run: Results, interactive: bool = False) -> list[Block]:
@@ -151,7 +128,7 @@ def _maps(results: Results, run: Results, interactive: bool = False) -> list[Blo
 
 
 def _prediction(output_dir: Path, record: Record, run: Results) -> Section:
-    files = data_files(output_dir / name for name in record.outputs)
+    files = _files(output_dir, [record])
     metrics = read_json(next(path for path in files if path.name.endswith("_metrics.json")))
     results = Results(output_dir, files, metrics, record.settings)
     blocks: list[Block] = [Notes("", metrics["summary"])]

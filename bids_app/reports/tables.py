@@ -1,6 +1,5 @@
 """Written tables and metrics as a page's tables."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +22,7 @@ _HEADINGS = {"participant_id": "participant", "ci_low": "95% CI from", "ci_high"
 
 
 def link_to(path: Path, folder: Path) -> str:
-    return quote(Path(os.path.relpath(path, folder)).as_posix())
+    return quote(path.relative_to(folder).as_posix())
 
 
 def frame_table(title: str, caption: str, frame: pd.DataFrame, **options: Any) -> Table:

@@ -1,6 +1,6 @@
 """Results as a page finds them in the output folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from bids_app.core.arrays import Array
+from bids_app.core.errors import ExpectedError
+from bids_app.core.progress import log
 from bids_app.inputs.files import read_json
 from bids_app.outputs.names import analysis_folder, file_name, sidecar_of, subject_files
 from bids_app.outputs.records import Record, read_record
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
 
 IMAGES = (".nii.gz", ".nii")
+#: How the files end that are not sidecars.
+RESULTS = (".tsv", *IMAGES, "_metrics.json")
 #: Columns of names, which stay text even where they look like numbers.
 LABELS = (
     *("participant_id", "session", "run", "site", "pair", "observed", "predicted", "condition"),
@@ -98,12 +102,6 @@ def sidecar(path: Path) -> dict[str, Any]:
     return read_json(sidecar_of(path)) if sidecar_of(path).exists() else {}
 
 
-def data_files(paths: Iterable[Path]) -> list[Path]:
-    """Tables, images and metrics; no sidecar, and nothing hidden."""
-    endings = (".tsv", *IMAGES, "_metrics.json")
-    return [p for p in paths if p.name.endswith(endings) and not p.name.startswith(".")]
-
-
 def read_analyses(output_dir: Path) -> dict[str, Results]:
     """Every finished analysis by its name."""
     analyses = {}
@@ -112,9 +110,13 @@ def read_analyses(output_dir: Path) -> dict[str, Results]:
             folder / file_name(kind, {"desc": folder.name}) for kind in ("metrics", "settings")
         )
         if metrics.exists() and settings.exists():
-            files = data_files(sorted(folder.iterdir()))
-            chosen = Settings().values(ANALYSIS_SETTINGS) | read_json(settings)
-            analyses[folder.name] = Results(folder, files, read_json(metrics), chosen)
+            files = [path for path in sorted(folder.glob("[!.]*")) if path.name.endswith(RESULTS)]
+            try:
+                # A setting that is newer than the analysis had its default.
+                chosen = Settings().values(ANALYSIS_SETTINGS) | read_json(settings)
+                analyses[folder.name] = Results(folder, files, read_json(metrics), chosen)
+            except ExpectedError as error:
+                log.warning(f"The reports leave out the analysis {folder.name}: {error}")
     return analyses
 
 
@@ -123,7 +125,10 @@ def read_records(output_dir: Path, subject: str) -> list[Record]:
     return [record for path in paths if (record := read_record(path))]
 
 
-def read_provenance(output_dir: Path, records: Iterable[Record]) -> dict[str, Any]:
-    """The sidecar of the first mean image, which names the dataset and the software."""
+def read_provenance(output_dir: Path, records: Sequence[Record]) -> dict[str, Any]:
+    """The sidecar of the first mean image, which names the dataset and the software, and the
+    ``Baselines`` that were left unmodelled in any run."""
     names = (name for one in records for name in one.outputs if name.endswith("mean_boldmap.json"))
-    return next((sidecar(output_dir / name) for name in names), {})
+    runs = (run for one in records for run in one.runs.values())
+    baselines = sorted({name for run in runs for name in run.get("baseline", ())})
+    return next((sidecar(output_dir / name) for name in names), {}) | {"Baselines": baselines}

@@ -85,7 +85,7 @@ def _group_reports(settings: Settings, workers: Workers, failures: list[str]) ->
     from bids_app.reports.group_page import write_group_page
 
     root = settings.output_dir
-    analyses = _attempt("pages", partial(read_analyses, root), failures) or {}
+    analyses = read_analyses(root)
     records = {label: own for label in subjects_in(root) if (own := read_records(root, label))}
     if not analyses and not records:
         return None

@@ -1,7 +1,7 @@
 """Images turned to run left to right, back to front and bottom to top."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -59,10 +59,16 @@ class Volume:
 
 
 def _upright(values: Array, affine: Array) -> Volume:
-    orientation = io_orientation(affine)
-    turned = affine @ inv_ornt_aff(orientation, values.shape)
-    spacing = np.linalg.norm(turned[:3, :3], axis=0)
-    return Volume(apply_orientation(values, orientation), turned[:3, 3], spacing)
+    orientation, origin, spacing = _turned(tuple(affine.flat), values.shape)
+    return Volume(apply_orientation(values, orientation), origin, spacing)
+
+
+@lru_cache
+def _turned(affine: tuple[float, ...], shape: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    matrix = np.reshape(affine, (4, 4))
+    orientation = io_orientation(matrix)
+    turned = matrix @ inv_ornt_aff(orientation, shape)
+    return orientation, turned[:3, 3], np.linalg.norm(turned[:3, :3], axis=0)
 
 
 def read_volumes(path: Path) -> list[Volume]:

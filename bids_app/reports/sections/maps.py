@@ -62,9 +62,8 @@ def map_title(entities: Mapping[str, str]) -> str:
     return TITLES.get(stat, spaced(stat))
 
 
-def reading(path: Path, results: Results) -> str:
+def reading(path: Path, stat: str, results: Results) -> str:
     """What a map holds, and how to read it."""
-    stat = parse_name(path.name).get("stat", "")
     sentences = [sidecar(path).get("Description", ""), READINGS.get(stat, "")]
     parts = parts_of(results.metrics)
     if stat in SIGNED and parts and len(classes := parts[0].classes) == 2:
@@ -105,7 +104,7 @@ def voxel_maps(
     for stat, files in _by_statistic(paths).items():
         rows, title = list[Drawing](), map_title(files[0][1])
         for path, entities in files:
-            volumes, words = read_volumes(path), reading(path, results)
+            volumes, words = read_volumes(path), reading(path, stat, results)
             background = background or background_for(volumes[0], entities.get("space", ""))
             for number, volume in enumerate(volumes, 1):
                 name = spaced(entities.get("contrast", "")) + f" {number}" * (len(volumes) > 1)
@@ -167,7 +166,7 @@ def edge_maps(results: Results) -> Iterator[Block]:
                 brain = glass_brain(places[np.c_[first, second]], weights, scale.high)
                 heading = f"The {len(best)} strongest edges: positive solid, negative dashed"
                 panels.append(svg.titled(brain, heading))
-        caption = reading(path, results)
+        caption = reading(path, stat, results)
         yield Figure(f"edges-{stat}", capital(title), caption, svg.tiled(panels), folded)
         if len(files) == 1 and not folded:
             rows = pd.DataFrame({"first": regions[first], "second": regions[second], stat: weights})
@@ -182,6 +181,8 @@ def variable_maps(results: Results) -> Iterator[Block]:
             largest = values[values != 0].sort_values(key=abs, ascending=False, kind="stable")
             chart = plots.bars(largest[:STRONGEST_VARIABLES].to_dict(), capital(title), HALF)
             panels.append(chart.drawing(spaced(entities.get("contrast", ""))))
-        caption = f"{reading(path, results)} At most {STRONGEST_VARIABLES} variables are drawn."
+        caption = (
+            f"{reading(path, stat, results)} At most {STRONGEST_VARIABLES} variables are drawn."
+        )
         folded = stat not in (*LEADING, "weight")
         yield Figure(f"variables-{stat}", capital(title), caption, svg.tiled(panels), folded)

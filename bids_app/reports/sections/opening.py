@@ -51,7 +51,7 @@ def question(metrics: Mapping[str, Any]) -> str:
         return f"The {features} of {subjects} were described, and nothing was predicted."
     target, model = parts[0].metrics["target"], parts[0].metrics["model"]
     how = f"from {features}, with {MODELS.get(model, model)}"
-    how += " trained on other data" if "applied" in metrics else ""
+    how += " as it was saved" if "applied" in metrics else ""
     if "groups" in metrics:
         groups = series(f"{part.label} ({part.metrics['n_subjects']})" for part in parts)
         classes = series(target["classes"], "or")
@@ -136,6 +136,8 @@ def threats(metrics: Mapping[str, Any]) -> str:
             if tested
             else "there was no independent test set"
         )
+    if "applied" in metrics:
+        found.append("the result holds only if the model was not trained on these subjects")
     if "timeseries" in metrics:
         found.append("each model holds for its own subject only")
     checked = audited(parts)
@@ -143,6 +145,8 @@ def threats(metrics: Mapping[str, Any]) -> str:
         found.append("the groups may differ in motion or other confounders")
     elif parts and not checked:
         found.append("no confounder could be tested")
+    elif parts and "mean_fd" not in checked:
+        found.append("head motion was not checked")
     if not checked or audit.get("flagged"):
         return f"{capital(series(found)) or 'Nothing was tested, so no finding follows'}."
     cleared = f"The audit did not flag {series(_in_plain_words(checked), 'or')}"

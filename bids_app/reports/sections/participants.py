@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bids_app.core.errors import listing
+from bids_app.core.errors import counted, listing
 from bids_app.reports.blocks import Block, Figure, Table
 from bids_app.reports.drawing import plots
 from bids_app.reports.drawing.plots import Estimate
@@ -24,7 +24,7 @@ def included(results: Results) -> Iterator[Block]:
     across = "observed" if classed or "tests" in metrics else "subjects"
     counts = samples.groupby([*keys, across], dropna=False)["participant_id"].nunique()
     table = counts.unstack(across, fill_value=0).reset_index().rename(columns={"split": "used in"})
-    caption = f"{metrics['n_subjects']} subjects took part"
+    caption = f"{counted(metrics['n_subjects'], 'subject')} took part"
     caption += (
         f", and {len(metrics['excluded'])} did not."
         if metrics["excluded"]

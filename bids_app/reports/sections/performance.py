@@ -126,7 +126,8 @@ def _calibration(part: Part, rows: pd.DataFrame) -> Iterator[tuple[str, Chart]]:
     for series, (label, name, own) in enumerate(drawn):
         positive = (own["observed"] == name).to_numpy()
         if 0 < positive.sum() < len(positive):
-            count = int(np.clip(len(own) / own["repeat"].max() // 8, 2, 10))
+            fewest = min(positive.sum(), (~positive).sum()) / own["repeat"].max()
+            count = int(np.clip(fewest // 4, 2, 10))
             prior = priors.get(name, 1 / len(part.classes))
             bins = calibration_bins(positive, own[columns[name]].to_numpy(), prior, count)
             chart.line(*bins, series, label)

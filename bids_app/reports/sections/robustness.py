@@ -37,7 +37,8 @@ def confounders(results: Results) -> Iterator[Block]:
         chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric), width)
         panels.append(chart.drawing(part.label))
     if panels:
-        caption = "On the same folds, with 95% intervals."
+        caption = "On the same held-out subjects, with 95% intervals. Balanced confounders can "
+        caption += "score below chance, which means no better than chance."
         if len(parts) == 1 and "brain_adds" in audit:
             caption += f" The brain adds {estimate(audit['brain_adds'])} to the confounders."
         title = "What confounders alone can predict"

@@ -1,6 +1,7 @@
 """One run's quality, design and time series. ``results.metrics`` is the run's summary."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,8 +21,18 @@ from bids_app.reports.written import Results, read_numbers, read_result_table, s
 MOST_REGRESSORS = 36
 #: A carpet keeps about this many volumes, which is what a page's width can show.
 CARPET_COLUMNS = 600
+MEASURES = {
+    "ssrt": "stop-signal reaction time (s)",
+    "go_rt": "go reaction time (s)",
+    "go_rt_sd": "its standard deviation (s)",
+    "failed_stop_rt": "reaction time of failed stops (s)",
+    "mean_ssd": "mean stop-signal delay (s)",
+    "post_error_slowing": "post-error slowing (%)",
+    "race_model_ok": "race model holds (1) or not (0)",
+}
 
 
+@lru_cache(maxsize=1)
 def mean_image(results: Results) -> Volume:
     return read_volumes(results.path("_stat-mean_boldmap.nii.gz"))[0].as_background()
 
@@ -105,10 +116,8 @@ def behavior(results: Results) -> Iterator[Block]:
         row = read_result_table(path).dropna(axis=1).to_dict("records")[0]
         if "ssrt_withheld" in row:
             yield Notes("No stop-signal reaction time", [row.pop("ssrt_withheld")], warning=True)
-        measures = {name: value for name, value in row.items() if not name.startswith("n_")}
-        yield facts(
-            "Behavior", measures, "Times are in seconds, and post-error slowing in percent."
-        )
+        measures = {MEASURES.get(k, k): value for k, value in row.items() if k[:2] != "n_"}
+        yield facts("Behavior", measures)
 
 
 def region_series(results: Results) -> Iterator[Block]:

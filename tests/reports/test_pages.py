@@ -1,0 +1,153 @@
+"""What the pages say, and that nothing about them can cost a result."""
+
+import json
+import re
+import shutil
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from bids_app.cli import main
+from bids_app.reports.drawing import plots
+from bids_app.reports.sections.opening import opening
+from tests.reports.pages import ANALYSIS, FORMULA, MARKUP, SERIAL, figures, redraw, words
+from tests.support import Analysis
+
+
+def contents(root):
+    paths = (path for path in root.rglob("*") if path.is_file())
+    kept = (path for path in paths if "logs" not in path.parts or "CITATION" in path.name)
+    return {path.relative_to(root): path.read_bytes() for path in kept}
+
+
+def test_the_opening_gives_the_question_the_result_and_the_threats(reported):
+    score = Analysis(reported / "group/a").metrics["cv"]["balanced_accuracy"]
+    text = words(reported / ANALYSIS)
+    assert f"In 14 subjects, group (7 {FORMULA}, 7 {MARKUP}) was predicted from task" in text
+    interval = "{:.2f} to {:.2f}".format(*score["ci"])
+    assert f"accuracy was {score['value']:.2f} (95% CI {interval}, p = {score['p']:.2g})" in text
+    assert "there was no independent test set" in text
+
+
+@pytest.mark.parametrize(
+    ("p", "verdict"),
+    [(0.01, "), better than chance"), (0.051, "not shown to be better"), (None, "untested")],
+)
+def test_the_verdict_follows_p(reported, p, verdict):
+    metrics = Analysis(reported / "group/a").metrics
+    metrics["cv"]["balanced_accuracy"]["p"] = p
+    metrics["audit"]["flagged"] = ["mean_fd", "site"]
+    sentences = opening(metrics)
+    assert verdict in sentences["Result"]
+    assert sentences["Threats"].startswith("The prediction may rest on head motion and site")
+
+
+def test_pages_have_their_figures_and_figures_their_files(reported):
+    assert figures(reported / "sub-01.html") == {
+        *("mask", "motion", "design", "collinearity", "inflation", "trials", "map-t")
+    }
+    shown = figures(reported / ANALYSIS)
+    assert shown >= {"roc", "scores", "confusion", "calibration", "null", "audit", "map-pattern"}
+    files = list((reported / "group/a/figures").iterdir())
+    assert {path.stem for path in files} == shown
+    assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in files)
+
+
+def test_labels_stay_text(reported):
+    for path in [*reported.rglob("*.html"), *reported.rglob("*.svg")]:
+        assert MARKUP not in path.read_text()
+        assert f"'{FORMULA}" not in words(path)
+    labels = {e.text for e in ElementTree.parse(reported / "group/a/figures/confusion.svg").iter()}
+    assert {MARKUP, FORMULA} <= labels
+    assert f"{FORMULA} (n = 7) {MARKUP} (n = 7)" in words(reported / ANALYSIS)
+
+
+def test_every_link_leads_to_a_file(reported):
+    for page in (reported / "group.html", reported / "sub-01.html", reported / ANALYSIS):
+        targets = re.findall(r'<a href="([^"#]+)"', page.read_text())
+        assert targets
+        assert [to for to in targets if not (page.parent / unquote(to)).exists()] == []
+
+
+def test_reports_only_draws_the_same_from_results_alone(reported):
+    before = contents(reported)
+    for path in reported.rglob("*.html"):
+        path.unlink()
+    shutil.rmtree(reported / "group/a/figures")
+    assert redraw(reported, "participant") == redraw(reported, "group", "--nprocs", "2") == 0
+    assert contents(reported) == before
+
+
+def test_reports_only_without_results_is_an_error(tmp_path, capsys):
+    assert redraw(tmp_path / "empty", "group") == 66
+    assert "without --reports-only" in capsys.readouterr().err
+
+
+def test_a_job_writes_only_its_subjects_pages_and_only_when_they_change(tiny, tmp_path):
+    def job(*features):
+        call = [tiny, tmp_path / "out", "participant", "--participant-label", "02", *SERIAL]
+        assert main([*call, "--features", *features]) == 0
+        (page,) = (tmp_path / "out").glob("sub-*.html")
+        return page
+
+    first = job("glm").stat().st_ino
+    assert job("glm").stat().st_ino == first
+    assert "carpet" in figures(job("glm", "connectivity"))
+
+
+def test_a_failed_figure_leaves_the_rest_and_its_table(reported, monkeypatch, capsys):
+    monkeypatch.setattr(plots, "null_histogram", lambda *_: 1 / 0)
+    assert redraw(reported, "group") == 0
+    assert "Could not draw 'null distribution'" in capsys.readouterr().err
+    assert "null" not in figures(reported / ANALYSIS)
+    assert "roc" in figures(reported / ANALYSIS)
+    assert "Each statistic for the observed labels" in words(reported / ANALYSIS)
+
+
+def test_a_page_that_cannot_be_written_stops_no_other(tiny, tmp_path, capsys):
+    (tmp_path / "out/sub-01.html").mkdir(parents=True)
+    assert main([tiny, tmp_path / "out", "participant", "--features", "glm", *SERIAL]) == 0
+    assert "No page of sub-01" in capsys.readouterr().err
+    assert "mask" in figures(tmp_path / "out/sub-02.html")
+    assert redraw(tmp_path / "out", "participant") == 73
+
+
+def test_a_damaged_analysis_stops_no_other(reported, capsys):
+    broken = reported / "group/b"
+    broken.mkdir()
+    for kind in ("metrics", "settings"):
+        (broken / f"desc-b_{kind}.json").write_text("{")
+    (reported / ANALYSIS).unlink()
+    assert redraw(reported, "group") == 0
+    assert "desc-b_" in capsys.readouterr().err
+    assert "roc" in figures(reported / ANALYSIS)
+
+
+def test_unknown_results_are_shown_from_their_sidecars(reported):
+    folder = reported / "group/a"
+    pd.DataFrame({"speed": [1.25, 2.5]}).to_csv(folder / "desc-a_novel.tsv", sep="\t", index=False)
+    about = {"Description": "Something new.", "speed": {"Description": "In knots."}}
+    (folder / "desc-a_novel.json").write_text(json.dumps(about))
+    weights = next(folder.glob("*stat-weight*.nii.gz"))
+    shutil.copy(weights, folder / weights.name.replace("stat-weight", "stat-novel"))
+    redraw(reported, "group")
+    assert "speed 1.25 2.50 Something new. speed : In knots." in words(reported / ANALYSIS)
+    assert "map-novel" in figures(reported / ANALYSIS)
+
+
+def test_the_group_page_links_to_a_subject_who_moved(reported):
+    def moved():
+        page = (reported / "group.html").read_text()
+        rows = page[page.index("Outlying runs") : page.index("Every run")].split("<tr")
+        return {re.search(r'href="(.*?)"', row)[1] for row in rows if "<td>mean FD" in row}
+
+    before = moved()
+    for path in reported.glob("sub-05/func/*_record.json"):
+        record = json.loads(path.read_text())
+        for run in record["runs"].values():
+            run["mean_fd"] = 1.5
+        path.write_text(json.dumps(record))
+    redraw(reported, "group")
+    assert moved() - before == {"sub-05.html"}
