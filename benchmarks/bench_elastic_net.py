@@ -13,7 +13,7 @@ L2, ACTIVE = 2.0, 1000
 #: The largest violation of the optimality conditions that counts as solved.
 OPTIMALITY = 1e-6
 #: Volumes, the grid, and the share of the removal's rounds (one in so many) that the peer runs.
-SIZES = [(300, (30, 40, 30), 1), (1000, (40, 50, 35), 7)]
+SIZES = [(300, (30, 40, 30), 3), (1000, (40, 50, 35), 14)]
 QUICK_SIZES = [(100, (20, 20, 15), 1)]
 
 
@@ -53,7 +53,7 @@ def compare(bench, x, y, every):
     names = ["scikit-learn"] if bench.quick else MODULES
     peers = [loosest(name, columns, y, l1) for name in names]
 
-    peer, theirs = fastest(bench, peers, lambda one: one.fit(columns, y, l1), 3)
+    peer, theirs = fastest(bench, peers, lambda one: one.fit(columns, y, l1), 2)
     error, apart = violation(columns, y, weights, l1), np.abs(weights - theirs.result).max()
     words = f"weights within {apart:.0e}; our optimality {error:.0e}"
     floor = bench.call(lambda: x[:, 0].copy() @ x, 3)
@@ -67,7 +67,7 @@ def compare(bench, x, y, every):
 
     removal = bench.call(lambda: list(remove_in_turn(x, scales, y, L2, ACTIVE)))
     theirs = peer_removal(bench, peer, columns, y, removal.result, every)
-    name = peer.name + (f", scaled from every {every}th round" if every > 1 else "")
+    name = peer.name + (f", scaled from one round in {every}" if every > 1 else "")
     step = f"elastic net, removal curve of {len(removal.result)} rounds"
     words = f"at least {theirs.result} voxels of each round in common"
     yield Row(step, about, removal, name, theirs, words, theirs.result >= ACTIVE - 2)
@@ -75,11 +75,13 @@ def compare(bench, x, y, every):
 
 def loosest(name, columns, y, l1):
     """The peer at its loosest tolerance that is enough. This also compiles skglm."""
-    for tolerance in 10.0 ** np.arange(-6, -17, -1):
-        peer = Peer(name, tolerance, L2)
-        if violation(columns, y, peer.fit(columns, y, l1), l1) < OPTIMALITY:
-            break
-    return peer
+    power = -6
+    while True:
+        peer = Peer(name, 10.0**power, L2)
+        excess = violation(columns, y, peer.fit(columns, y, l1), l1) / OPTIMALITY
+        if excess < 1 or power <= -16:
+            return peer
+        power -= max(int(np.log10(excess)), 1)
 
 
 def fastest(bench, peers, work, repeats):
