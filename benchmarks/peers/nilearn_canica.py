@@ -21,4 +21,4 @@ def main(bids_dir: Path, output: Path, n_components: int, restarts: int) -> None
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:3]), *map(int, sys.argv[3:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))

@@ -92,6 +92,8 @@ def read_overrides(table_path: Path, maps_path: Path | None, voxels: Voxels) -> 
             raise DataError(f"{where}: the label '{row[label]}' must be signal, noise or n/a.")
         seen.add(number)
         labels[number], networks[number] = word, row[network] if network else ""
+    if not any(labels):
+        raise DataError(f"{table_path} labels no component. Write signal or noise under 'label'.")
     return Overrides(maps, labels, networks)
 
 

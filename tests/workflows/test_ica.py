@@ -142,7 +142,7 @@ def test_neither_memory_nor_processes_change_a_result(analyse, study, monkeypatc
 
 def test_given_maps_give_the_betas_of_their_time_courses(analyse, command, study, given, tmp_path):
     out, options = tmp_path / "out", ("--ica-maps", given, "--participant-label", "01")
-    command(study[0], out, "participant", "--features", "ica", "glm", *options)
+    command(study[0], out, "participant", "--features", "ica", *options)
     courses, design, betas = (
         pd.read_table(next(out.glob(f"sub-01/func/*{name}.tsv")))
         for name in ("desc-ica_timeseries", "design", "desc-ica_variables")
@@ -205,6 +205,8 @@ def test_edited_labels_reach_every_fold(analyse, command, study):
     assert "your own labels" in command(*again, "--name", first.folder.name, expect=73).err
     edit_table(table, lambda rows: rows.assign(label="junk"))
     assert "line 2: the label 'junk'" in command(*again, "--ica-labels", table, expect=65).err
+    edit_table(table, lambda rows: rows[:0])
+    assert "labels no component" in command(*again, "--ica-labels", table, expect=65).err
 
 
 def test_conditions_are_decoded_from_components(analyse, study):

@@ -94,6 +94,14 @@ class IcaFamily(Family):
         betas = dict(zip(estimators, rows @ series.values * weights, strict=True))
         ica_files.write_maps(writer, series.voxels, bases, betas)
 
+        if design.conditions:
+            about = {
+                "Conditions": [*design.conditions],
+                "VarianceInflation": design.variance_inflation,
+            }
+            table = ResultTable(design.columns, "The design of the least-squares effect maps.")
+            writer.about({"desc": "ica"}, **about).table("design", table)
+
         covariates = {f"task_{name}": values for name, values in design.conditions.items()}
         if data.confounds and (motion := data.confounds.motion) is not None:
             motion = np.nan_to_num(np.hstack([motion, np.diff(motion, axis=0, prepend=motion[:1])]))
