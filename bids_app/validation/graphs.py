@@ -7,6 +7,7 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.parallel import SERIAL, Workers
+from bids_app.core.progress import track
 from bids_app.core.samples import Target
 from bids_app.models.graph_likelihood import fit_graph, log_likelihoods, mean_correlation
 from bids_app.models.precision import Penalty, partial_correlations
@@ -58,7 +59,8 @@ class PenaltySearch:
             ]
             rows = [(train, test) for train, test in rows if len(train) and len(test)]
             fits = self.workers.map(_held_out_fit, (self.correlations, penalty), rows)
-            total, edges = np.sum(list(fits), axis=0).tolist()
+            what = f"Graphs with the penalties {penalty.rho:.2g} and {penalty.tau:.2g}"
+            total, edges = np.sum(list(track(fits, len(rows), what)), axis=0).tolist()
             subjects = sum(len(test) for _, test in rows)
             self.tried[penalty] = Merit(total / subjects, edges / len(rows))
         return self.tried[penalty].log_likelihood

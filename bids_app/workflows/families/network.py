@@ -107,7 +107,7 @@ class NetworkFamily(Family):
             meaning = "Correlations of a fixed sample of voxel pairs, with their ends in mm."
             tables.table("table", ResultTable(rows, meaning), suffix="edges")
         back = np.argsort(order)
-        for name in maps.keys() & set(measures):
+        for name in sorted(maps.keys() & set(measures)):
             writer.image("boldmap", voxels, maps[name][back], MAPS[name], stat=to_label(name))
         nodes = np.ones(len(voxels), bool)
         writer.image("boldmap", voxels, nodes, "The voxels of the network.", stat="nodes")

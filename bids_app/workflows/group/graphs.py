@@ -59,6 +59,8 @@ def describe_graphs(outcome: Outcome) -> Findings:
             f"Graphs of {len(names)} nodes by {METHODS[method]} connect: {sizes} (held-out log "
             f"likelihood {search.score(penalty):.2f})."
         )
+    if search.tried[selection].edges >= search.tried[lasso].edges:
+        findings.summary.append("No selection penalty that was tried gave a sparser graph.")
     if not all(solution.converged for solution in graphs.values()):
         findings.warnings.append("A group's graph did not converge. Raise --graph-penalty.")
     findings.metrics["graphs"] = {
@@ -124,8 +126,11 @@ def _penalties(search: PenaltySearch, chosen: dict[str, Penalty]) -> ResultTable
         | {"edges": search.tried[one].edges, "chosen": one in chosen.values()}
         for one in sorted(search.tried, key=lambda one: (one.tau, one.rho))
     ]
-    meaning = "The mean log density of a held-out subject's volume, under their group's graph."
-    return ResultTable(rows, "Every penalty that was tried.", {"log_likelihood": meaning})
+    meanings = {
+        "log_likelihood": "The mean log density of a held-out subject's volume in their group.",
+        "edges": "The mean number of edges of the graphs that were fitted to choose it.",
+    }
+    return ResultTable(rows, "Every penalty that was tried.", meanings)
 
 
 def _add_differences(
