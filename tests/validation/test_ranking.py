@@ -8,8 +8,8 @@ from bids_app.core.columns import Edges
 from bids_app.core.samples import Block, Samples, Target
 from bids_app.features.association import associate
 from bids_app.models.ranking import keep_columns
-from bids_app.validation.evaluation import cross_validate
 from bids_app.validation.loop import held_out_scores
+from bids_app.validation.metrics import measure
 from tests.support import array_problem
 
 RNG = np.random.default_rng(0)
@@ -76,14 +76,14 @@ def test_ranked_noise_gives_chance_and_favours_no_class(options):
 
 
 def test_only_a_field_tells_apart_classes_that_differ_in_covariance_alone():
-    rng, labels = np.random.default_rng(0), np.arange(160) % 2
-    x = rng.normal(size=(160, 20))
-    x[:, 10:] = np.where(labels, 0.7, 0)[:, None] * x[:, :10] + x[:, 10:] * np.sqrt(
-        1 - 0.49 * labels[:, None]
-    )
-    auc = {
-        model: cross_validate(array_problem(x, labels, model=model, repeats=1), 0).metrics["auc"]
-        for model in ("gmrf", "svm", "naive-bayes")
-    }
-    assert auc.pop("gmrf")["ci"][0] > 0.8
-    assert all(own["ci"][0] < 0.5 and own["value"] < 0.62 for own in auc.values())
+    labels = np.arange(160) % 2
+    r, aucs = 0.7 * labels[:, None], {"gmrf": [], "svm": [], "naive-bayes": []}
+    for seed in range(6):
+        x = np.random.default_rng(seed).normal(size=(160, 20))
+        x[:, 10:] = r * x[:, :10] + np.sqrt(1 - r**2) * x[:, 10:]
+        for model, own in aucs.items():
+            problem = array_problem(x, labels, model=model)
+            scores = held_out_scores(problem, labels[None])
+            own.append(measure(problem.target, labels[None], scores)["auc"][0])
+    assert min(aucs.pop("gmrf")) > 0.85
+    assert all(abs(np.mean(own) - 0.5) < 0.07 for own in aucs.values())
