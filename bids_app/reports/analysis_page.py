@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bids_app.outputs.atomic import staged, write_text
+from bids_app.outputs.atomic import write_text
 from bids_app.reports import tripod
 from bids_app.reports.blocks import Block, Builder, Link, Notes, Prose, Section, Table, build
 from bids_app.reports.methods import describe_methods
@@ -172,8 +172,6 @@ def write_analysis_page(results: Results, provenance: Mapping[str, Any]) -> None
         metrics["warnings"],
         [Link("All analyses", "../../group.html")],
     )
-    with staged(folder / "figures") as temporary:
-        temporary.mkdir()
-        for figure in page.figures:
-            (temporary / f"{figure.name}.svg").write_text(figure.svg, encoding="utf-8")
+    for figure in page.figures:
+        write_text(folder / "figures" / f"{figure.name}.svg", figure.svg)
     write_text(report_path(folder), page.html())

@@ -79,7 +79,8 @@ def test_the_browser_notices_faults(browser, tmp_path):
 
 
 def test_the_viewer_reads_out_the_images_own_values(browser, reported):
-    image = nib.load(sorted(reported.glob("group/a/*stat-pattern*.nii.gz"))[0])
+    images = map(nib.load, reported.glob("group/a/*stat-pattern*.nii.gz"))
+    image = max(images, key=lambda one: np.abs(one.get_fdata()).max())
     values = image.get_fdata()
     peak = np.array(np.unravel_index(np.abs(values).argmax(), values.shape))
     browser.open(reported / ANALYSIS)
@@ -91,6 +92,15 @@ def test_the_viewer_reads_out_the_images_own_values(browser, reported):
         assert place == pytest.approx(nib.affines.apply_affine(image.affine, voxel), abs=0.5)
         assert value == pytest.approx(values[*voxel], abs=0.05 * np.abs(values).max())
         browser.evaluate(f"document.querySelectorAll('.planes canvas')[2].dispatchEvent({key})")
+
+
+def test_a_figure_is_saved_as_a_large_png(browser, reported):
+    browser.open(reported / ANALYSIS)
+    saved = browser.evaluate("""new Promise((done) => {
+      download = async (blob, name) => done([name, (await createImageBitmap(blob)).width]);
+      document.querySelectorAll("[data-name=roc] button")[1].click();
+    })""")
+    assert saved == ["roc.png", 2040]
 
 
 def test_a_click_sorts_a_table(browser, reported):

@@ -95,6 +95,36 @@ def _by_statistic(paths: Sequence[Path]) -> dict[str, list[tuple[Path, dict[str,
     return dict(sorted(groups.items(), key=lambda item: order.get(item[0], len(order))))
 
 
+def _overlays(
+    results: Results, stat: str, files: Sequence[tuple[Path, dict[str, str]]]
+) -> list[tuple[str, Overlay]]:
+    """Each map of one statistic with its name. Of weights and patterns, the largest come first."""
+    named, title = [], map_title(files[0][1])
+    for path, entities in files:
+        for number, volume in enumerate(volumes := read_volumes(path), 1):
+            name = spaced(entities.get("contrast", "")) + f" {number}" * (len(volumes) > 1)
+            named.append((name, Overlay(volume, _threshold(volume, stat, results.settings), title)))
+    if stat in ("weight", "pattern"):
+        named.sort(key=lambda pair: -pair[1].scale.high)
+    return named
+
+
+def _slices(
+    stat: str, words: str, background: Volume, named: Sequence[tuple[str, Overlay]], folded: bool
+) -> Figure:
+    rows, first = [], named[0][1]
+    for name, overlay in named[:MOST_ROWS]:
+        row = mosaic(background, telling_cuts(overlay), overlay)
+        rows.append(svg.titled(row, name) if name else row)
+    if stat in THRESHOLDS:
+        words += f" Drawn beyond {first.threshold:.2g}."
+    elif first.threshold:
+        words += f" Each map's strongest {STRONGEST_PERCENT}% is drawn, even if it is all noise."
+    if len(named) > MOST_ROWS:
+        words += f" These are the first {MOST_ROWS} of {len(named)} maps."
+    return Figure(f"map-{stat}", capital(first.title), words, svg.tiled(rows), folded)
+
+
 def voxel_maps(
     results: Results, background: Volume | None = None, interactive: bool = True
 ) -> Iterator[Block]:
@@ -102,26 +132,14 @@ def voxel_maps(
     paths = [path for path in results.unused(IMAGES) if not path.name.endswith(CIFTI)]
     viewed, figures = [], list[Figure]()
     for stat, files in _by_statistic(paths).items():
-        rows, title = list[Drawing](), map_title(files[0][1])
-        for path, entities in files:
-            volumes, words = read_volumes(path), reading(path, stat, results)
-            background = background or background_for(volumes[0], entities.get("space", ""))
-            for number, volume in enumerate(volumes, 1):
-                name = spaced(entities.get("contrast", "")) + f" {number}" * (len(volumes) > 1)
-                overlay = Overlay(volume, _threshold(volume, stat, results.settings), title)
-                viewed.append((": ".join(filter(None, [capital(title), name])), words, overlay))
-                if len(rows) < MOST_ROWS:
-                    row = mosaic(background, telling_cuts(overlay), overlay)
-                    rows.append(svg.titled(row, name) if name else row)
-        if stat in THRESHOLDS:
-            words += f" Drawn beyond {THRESHOLDS[stat]:.2g}."
-        elif overlay.threshold:
-            words += f" The strongest {STRONGEST_PERCENT}% of the voxels are drawn."
-        if len(files) > MOST_ROWS:
-            words += f" These are the first {MOST_ROWS} of {len(files)} maps."
-        folded = bool(figures) and stat not in LEADING
+        (path, entities), named = files[0], _overlays(results, stat, files)
+        words = reading(path, stat, results)
+        background = background or background_for(named[0][1].volume, entities.get("space", ""))
+        for name, overlay in named:
+            viewed.append((": ".join(filter(None, [capital(overlay.title), name])), words, overlay))
         if stat != "q":  # What matters in it is near zero, and the corrected map shows that.
-            figures.append(Figure(f"map-{stat}", capital(title), words, svg.tiled(rows), folded))
+            folded = bool(figures) and stat not in LEADING
+            figures.append(_slices(stat, words, background, named, folded))
     if interactive and background and viewed:
         yield viewer(background, viewed)
     yield from figures

@@ -70,7 +70,7 @@ def characteristics(results: Results) -> Iterator[Block]:
             "standardised mean difference. p is not corrected."
         )
         source = link_to(path, results.folder)
-        title = f"Characteristics: {comparison}"
+        title = f"Characteristics: {comparison}".removesuffix(": all").removesuffix(" in all")
         yield Table(title, caption, header, lines, numeric, source=source, folded=place > 1)
 
 
