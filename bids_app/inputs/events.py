@@ -120,6 +120,12 @@ def fills_run(trials: pd.DataFrame) -> bool:
     return len(trials) > 1 and gaps < (1 - FULL_COVERAGE) * (ends[-1] - starts[0])
 
 
+def is_all_rest(events: pd.DataFrame) -> bool:
+    """Whether the events only say that this is a resting run."""
+    resting = events["condition"].map(_REST_LIKE.fullmatch).notna().all()
+    return bool(resting and (len(events) == 1 or fills_run(events)))
+
+
 def baseline_of(trials: pd.DataFrame, asked: Sequence[str], notes: list[str]) -> list[str]:
     """The labels to leave unmodelled: those asked for, or else a full run's rest condition."""
     if asked:

@@ -92,8 +92,9 @@ class RunData:
             period = self.model.model.high_pass_period
             low_pass_hz = low_pass_hz or self.model.model.low_pass_hz
         elif task and self.trials is not None:
+            plain = self.trials[["onset", "duration", "condition"]]  # No column modulates unasked.
             conditions, derivatives = task_regressors(
-                self.trials, self.frame_times, settings.hrf, settings.hrf_derivatives
+                plain, self.frame_times, settings.hrf, settings.hrf_derivatives
             )
             nuisance = derivatives | nuisance
         nuisance |= cosines(self.n_volumes, self.repetition_time, period, low_pass_hz)
@@ -207,6 +208,9 @@ def _read_trials(data: RunData) -> None:
         )
         data.model = model_regressors(model, inside, data.confounds, data.frame_times, path, notes)
         data.trials = data.model.trials
+        return
+    if events.is_all_rest(table):
+        notes.append("The events are all rest, so the run has no effect maps.")
         return
     data.baseline = events.baseline_of(
         events.without_conditions(table, []), settings.baseline, notes

@@ -42,6 +42,14 @@ def test_rows_that_are_no_trials_change_nothing(extract, small, reference):
     assert all(note in made.said for note in ("onset is n/a", "are no trials", "there twice"))
 
 
+def test_no_column_modulates_unasked_and_rest_alone_is_no_task(extract, small, reference):
+    edit_table(one(small, "*run-1_events.tsv"), lambda table: table.assign(amplitude=table.index))
+    write_blocks(one(small, "*run-2_events.tsv"), ["Rest"], 0, 160)
+    made = extract(small, *GLM)
+    assert_same_maps(reference, made)
+    assert "all rest" in made.said and not made.conditions("*run-2_*")
+
+
 def test_zero_and_missing_durations_are_instants(extract, small):
     edit_table(path := one(small, "*run-1_events.tsv"), lambda table: table.assign(duration="0"))
     instants = extract(small, *GLM)

@@ -145,13 +145,6 @@ def test_ds000030_whole(extract, analyse, data, tmp_path):
         assert result.metrics["n_subjects"] + len(result.metrics["excluded"]) == len(people)
         assert set(result.table("samples")["site"]) == {35343, 35426}
         within = result.metrics["cv"]["within_site_auc"]
-        print(
-            diagnosis,
-            result.metrics["target"],
-            result.metrics["cv"],
-            result.metrics["audit"]["flagged"],
-            result.metrics["summary"],
-        )
         if diagnosis == "SCHZ":
             assert within["value"] > 0.9 and within["p"] < 0.01
         else:

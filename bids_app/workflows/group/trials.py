@@ -33,6 +33,8 @@ def trial_rows(cohort: Cohort) -> tuple[Cohort, Target, pd.DataFrame]:
     settings = cohort.settings
     if bool(settings.decode) == bool(settings.trial_target):
         raise UsageError("Trial maps predict either --decode conditions or a --trial-target.")
+    if settings.trial_target and settings.target:
+        raise UsageError("--trial-target is what is predicted, so --target has no use. Give one.")
     files = sorted(cohort.files["trials"], key=scan_of)
     tables = [read_table(table_of(file)) for file in files]
     if (name := settings.trial_target) and all(find_column(t, name) is None for t in tables):
