@@ -8,6 +8,7 @@ import numpy as np
 from bids_app.core.arrays import Array, chunks, codes, one_hot, ratio, softmax
 from bids_app.core.samples import Target
 from bids_app.validation.permutation import p_value
+from bids_app.validation.plan import varies_within
 
 PERMUTATIONS = 999
 #: Rounds of swaps between the observed order and a conditional copy (Berrett et al., 2020).
@@ -30,7 +31,7 @@ def association_p(
 ) -> float:
     """Whether the confounder is related to the target. Rows are exchanged within ``blocks``."""
     known = is_known(confounder)
-    if known.sum() < MIN_ROWS or not _varies_within(blocks[known], confounder[known]):
+    if known.sum() < MIN_ROWS or not varies_within(blocks[known], confounder[known]):
         return np.nan
     labels = labels[known]
     responses = ranks(labels)[:, None] if target.numeric else one_hot(labels, target.n_scores)
@@ -48,14 +49,10 @@ def partial_confounder_p(
     if known.sum() < MIN_ROWS:
         return np.nan
     labels, confounder = labels[known], confounder[known]
-    if not (target.numeric or _varies_within(labels, confounder)):
+    if not (target.numeric or varies_within(labels, confounder)):
         return np.nan
     orders = _copies(labels, confounder, rng) if target.numeric else _shuffles(labels, rng)
     return _test(scores[known], confounder, orders)
-
-
-def _varies_within(blocks: Array, values: Array) -> bool:
-    return len(set(zip(blocks.tolist(), values.tolist(), strict=True))) > len(set(blocks.tolist()))
 
 
 def _shuffles(blocks: Array, rng: np.random.Generator) -> Array:

@@ -36,12 +36,20 @@ def estimate(
     """Each metric's ``value``, the mean over repeats, and ``ci``.
 
     The variance is that of a single repeat under resampling of the units, times ``inflation``.
-    Repeats add no subjects, so they do not narrow it.
+    Repeats add no subjects, so they do not narrow it. Where the units are several subjects' runs,
+    the interval also spans that of resampling the subjects, who alone may be too few for one.
     """
-    return {
+    metrics = {
         name: summarise(name, values, target, labels, table["unit"], inflation)
         for name, values in resample(target, labels, repeats, table, seed).items()
     }
+    subjects = table.get("participant_id", table["unit"])
+    if 1 < len(set(subjects)) < len(set(table["unit"])):
+        wider = estimate(target, labels, repeats, {**table, "unit": subjects}, inflation, seed)
+        for name, metric in metrics.items():
+            if metric["ci"] and (other := wider[name]["ci"]):
+                metric["ci"] = [min(metric["ci"][0], other[0]), max(metric["ci"][1], other[1])]
+    return metrics
 
 
 def summarise(

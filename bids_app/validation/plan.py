@@ -59,16 +59,29 @@ class Plan:
 
     def labellings(self, table: Table, labels: Array, numbers: Sequence[int]) -> Array:
         """Labellings ``(len(numbers), rows)``. Number 0 is the observed one."""
-        blocks = codes(table[self.exchange]) if self.exchange else np.zeros(len(labels), dtype=int)
-        by_block = labels[np.argsort(blocks, kind="stable")]
+        blocks, own, owners = self._exchangeable(table, labels)
+        by_block = own[np.argsort(blocks, kind="stable")]
+        generators = (np.random.default_rng([self.seed, PERMUTATIONS, n]) for n in numbers)
         return np.stack(
             [
-                by_block[deal(blocks, np.random.default_rng([self.seed, PERMUTATIONS, number]))]
-                if number
-                else labels
-                for number in numbers
+                by_block[deal(blocks, rng)][owners] if number else labels
+                for number, rng in zip(numbers, generators, strict=True)
             ]
         )
+
+    def can_permute(self, table: Table, labels: Array) -> bool:
+        """Whether any labelling differs from the observed one."""
+        return varies_within(*self._exchangeable(table, labels)[:2])
+
+    def _exchangeable(self, table: Table, labels: Array) -> tuple[Array, Array, Array]:
+        """The block and label of each thing that is exchanged, and each row's thing. That is the
+        row itself, or its pair if both members always share their label, as twins may."""
+        nowhere = np.zeros(len(labels), dtype=int)
+        blocks = codes(table[self.exchange]) if self.exchange else nowhere
+        if self.exchange != "pair" or varies_within(blocks, labels):
+            return blocks, labels, np.arange(len(labels))
+        first = np.unique(blocks, return_index=True)[1]
+        return codes(table.get("site", nowhere))[first], labels[first], blocks
 
     def inner(self) -> "Plan":
         """The plan for tuning and calibration within a training set."""
@@ -78,3 +91,8 @@ class Plan:
 def deal(strata: Array, rng: np.random.Generator) -> Array:
     """Each item's place in an order that goes stratum by stratum, at random within each."""
     return np.argsort(np.lexsort((rng.random(len(strata)), strata)))
+
+
+def varies_within(blocks: Array, values: Array) -> bool:
+    """Whether some block has several values. Missing ones count as equal."""
+    return len(set(zip(blocks.tolist(), codes(values).tolist(), strict=True))) > len(set(blocks))

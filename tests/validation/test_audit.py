@@ -19,7 +19,7 @@ from bids_app.validation.assembly import build_pipeline
 from bids_app.validation.audit import motion_in_edges, predict_from_confounders
 from bids_app.validation.comparison import difference
 from bids_app.validation.evaluation import cross_validate
-from bids_app.validation.intervals import SHARED_TRAINING
+from bids_app.validation.intervals import SHARED_TRAINING, HeldOut, estimate
 from bids_app.validation.plan import Plan
 from tests.support import array_problem
 
@@ -136,3 +136,15 @@ def test_ridge_gives_the_weight_to_the_family_with_the_signal():
     learner, labellings = pipeline.learner, signal.labellings(range(6))
     singly = [learner.predict(learner.fit(rows, one), rows).scores for one in labellings]
     np.testing.assert_allclose(learner.score_labellings(rows, labellings, rows), singly, atol=1e-3)
+
+
+def test_runs_of_subjects_who_differ_give_the_subjects_interval():
+    rows = np.arange(160)
+    labels, subjects = rows % 2, rows // 20
+    score = np.where(subjects % 4, 1.0, -1.0) * (labels - 0.5)
+    repeats, runs = [HeldOut(np.c_[-score, score], None)], {"unit": rows // 2}
+    narrow, wide, expected = (
+        estimate(CLASSES, labels, repeats, table, 1, 0)["accuracy"]["ci"]
+        for table in (runs, runs | {"participant_id": subjects}, {"unit": subjects})
+    )
+    assert wide == expected and np.ptp(wide) > 2 * np.ptp(narrow)

@@ -85,7 +85,7 @@ def test_odd_columns_are_audited_or_skipped(analyse, altered):
 
 def test_decoding_cannot_be_confounded_by_a_subject(analyse, cohort):
     audit = analyse(*cohort, *QUICK, "--decode", "go", "failedStop").metrics["audit"]
-    assert audit["flagged"] == [] and audit["confounds_only"]["auc"]["value"] == pytest.approx(0.5)
+    assert audit["flagged"] == [] and audit["confounds_only"] == {} and "brain_adds" not in audit
 
 
 def test_a_number_is_audited_on_its_test_set_too(analyse, altered):
@@ -138,3 +138,14 @@ def test_prevalence_moves_the_odds_and_nothing_else(analyse, cohort):
     hits, alarms = 0.1 * rare.value("sensitivity"), 0.9 * (1 - rare.value("specificity"))
     reported = rare.metrics["prevalence"]["positive_predictive_value"]
     assert reported == pytest.approx(hits / (hits + alarms))
+
+
+def test_twins_are_permuted_together_and_a_site_that_is_the_label_gets_no_p(analyse, altered):
+    dataset = altered(
+        twins=lambda t: t["group"] + (t.index // 4).astype(str), lab=lambda t: t["group"]
+    )
+    quick = (*STOP, "--repeats", "1", "--permutations", "99")
+    twins = analyse(*dataset, *quick, "--cv-unit", "pair", "--pair", "twins")
+    assert twins.metrics["cv"]["auc"]["p"] <= 0.03
+    sites = analyse(*dataset, *quick, "--site", "lab").metrics
+    assert sites["cv"]["auc"]["p"] is None and "no p value" in sites["warnings"][0]

@@ -24,7 +24,7 @@ from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import SHARED_TRAINING, HeldOut, estimate
 from bids_app.validation.metrics import measure, number_scores, ranking_metric
 from bids_app.validation.pipeline import contrast_scores
-from bids_app.validation.plan import AUDIT, Split
+from bids_app.validation.plan import AUDIT, Split, varies_within
 from bids_app.workflows.group.confounders import Confounder, find_confounders
 from bids_app.workflows.group.prediction import Outcome
 from bids_app.workflows.group.results import METRIC_NAMES, metric_in_words
@@ -54,14 +54,20 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
     confounders, rows = find_confounders(study, samples), study.numbers_in(split)
     report: dict[str, Any] = {"confounds_only": {}, "flagged": [], "confounders": {}}
     findings = Findings({"audit": report | {"metric": ranking_metric(study.target)}})
-    if confounders:
+    # What a subject's conditions share cannot tell them apart.
+    weighed = {
+        name: one
+        for name, one in confounders.items()
+        if not settings.decode or varies_within(samples.table["participant_id"], one.values)
+    }
+    if weighed:
         table = {name: values[rows] for name, values in samples.table.items()}
         splits = evaluation.splits if split == "cv" else build_plan(settings).splits(table)
-        own = {name: Confounder(c.kind, c.values[rows]) for name, c in confounders.items()}
+        own = {name: Confounder(c.kind, c.values[rows]) for name, c in weighed.items()}
         if len(splits) > 1:
             findings = _weigh(study, study.labels[rows], table, own, splits, evaluation.repeats)
         if len(evaluations) > 1:
-            findings.metrics["audit"]["test"] = _on_test_set(study, samples, confounders)
+            findings.metrics["audit"]["test"] = _on_test_set(study, samples, weighed)
     findings.add(describe_subgroups(study, confounders, evaluations))
     findings.metrics["audit"] |= _motion_in_connectivity(samples, confounders)
     if settings.covariates and settings.model in NONLINEAR_MODELS:
@@ -103,7 +109,8 @@ def _weigh(
     scores = number_scores(scores)[:, None] if target.numeric else contrast_scores(scores)
     # Exchanged within sites, a site could never be seen to go with the target.
     exchange = build_plan(settings).exchange
-    blocks = np.zeros(len(labels)) if exchange in (None, "site") else table[str(exchange)]
+    within = exchange not in (None, "site") and varies_within(table[str(exchange)], labels)
+    blocks = table[str(exchange)] if within else np.zeros(len(labels))
     repeated = settings.decode or settings.trial_target
 
     verdicts = {}

@@ -17,7 +17,7 @@ from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import SHARED_TRAINING, HeldOut
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.multiplicity import holm
-from bids_app.workflows.group.results import METRIC_NAMES
+from bids_app.workflows.group.results import METRIC_NAMES, p_in_words
 from bids_app.workflows.group.study import Study
 
 COLUMNS = {
@@ -81,7 +81,8 @@ def compare(entries: Mapping[str, Entry]) -> tuple[dict[str, Findings], list[str
                 )
             sentences.append(
                 f"{first} minus {second} ({split}): {METRIC_NAMES[metric]} {gap['value']:+.2f} "
-                f"(95% CI {gap['ci'][0]:.2f} to {gap['ci'][1]:.2f}, corrected p = {p_holm:.2g})."
+                f"(95% CI {gap['ci'][0]:.2f} to {gap['ci'][1]:.2f}, "
+                f"corrected {p_in_words(p_holm)})."
             )
     meaning = "This analysis against the others of its call that had the same subjects and folds."
     findings = {

@@ -21,7 +21,7 @@ from bids_app.workflows.group import results
 from bids_app.workflows.group.audit import audit_study
 from bids_app.workflows.group.cohort import Cohort
 from bids_app.workflows.group.contest import Entry
-from bids_app.workflows.group.prediction import Result, check_study
+from bids_app.workflows.group.prediction import Result, check_study, permutations_for
 from bids_app.workflows.model_settings import adopt, renaming_for, warn_of_overruled
 from bids_app.workflows.renaming import HINT, renamable
 
@@ -47,7 +47,9 @@ def validate_externally(cohort: Cohort, workers: Workers) -> Result:
     applied = apply_model(model, study, workers)
     problem = Problem(applied.samples, study.labels, applied.pipeline, build_plan(settings))
     baseline = np.array([model.training["mean"]])
-    test = evaluate_test_set(problem, applied.prediction, baseline, settings.permutations)
+    test = evaluate_test_set(
+        problem, applied.prediction, baseline, permutations_for(problem, settings)
+    )
 
     findings = results.describe_study(study, applied.samples)
     findings.add(results.describe_validation(study, None, test))

@@ -97,17 +97,27 @@ def pose(study: Study, samples: Samples) -> Problem:
 
 
 def validate(study: Study, samples: Samples, workers: Workers) -> Outcome:
-    permutations = study.cohort.settings.permutations
+    settings = study.cohort.settings
     problem = pose(study, samples)
     _require_every_class_in_training(problem)
-    cv = cross_validate(problem, permutations, workers, "Cross-validating")
+    cv = cross_validate(problem, permutations_for(problem, settings), workers, "Cross-validating")
     final, prepared = problem.pipeline.fit(problem.samples, problem.labels)
     test = None
     if len(rows := study.numbers_in("test")):
         held_back = replace(problem, samples=samples.take(rows), labels=study.labels[rows])
         prediction = problem.pipeline.predict(saved_form(final), held_back.samples)
-        test = evaluate_test_set(held_back, prediction, problem.labels, permutations)
+        count = permutations_for(held_back, settings)
+        test = evaluate_test_set(held_back, prediction, problem.labels, count)
     return Outcome(study, samples, problem, cv, test, final, prepared, workers)
+
+
+def permutations_for(problem: Problem, settings: Settings) -> int | None:
+    """None are run where they could change no label, as p would be 1 whatever the data."""
+    return (
+        settings.permutations
+        if problem.plan.can_permute(problem.samples.table, problem.labels)
+        else 0
+    )
 
 
 def explain(outcome: Outcome) -> Findings:
@@ -115,6 +125,11 @@ def explain(outcome: Outcome) -> Findings:
     findings = results.describe_study(outcome.study, outcome.samples)
     findings.add(results.describe_validation(outcome.study, outcome.cv, outcome.test))
     findings.add(describe_harmonisation(outcome))
+    if not problem.plan.can_permute(problem.samples.table, problem.labels):
+        findings.warnings.append(
+            f"There is no p value: {problem.target.name} never varies within a site, so no test "
+            "can tell it from the site."
+        )
     findings.maps += results.model_maps(problem.pipeline, outcome.final, outcome.prepared)
     folds = [model.parts["learner"] for model in outcome.cv.models]
     learned = outcome.final.parts["learner"]

@@ -57,6 +57,7 @@ def describe_cohort(cohort: Cohort) -> Findings:
     if reasons := Counter(cohort.excluded.values()):
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.items())
         findings.summary.append(f"Left out {len(cohort.excluded)}: {listed}.")
+    findings.warnings += cohort.warnings
     return findings
 
 
@@ -148,6 +149,9 @@ def describe_validation(study: Study, cv: Evaluation | None, test: Evaluation | 
         findings.summary.append(
             f"Cross-validation ({how}, {cv.n_permutations} permutations): {in_words(cv.metrics)}."
         )
+        if study.cohort.settings.cv_unit == "run":
+            who = "these same people" if len(study.cohort.subjects) > 1 else "this same person"
+            findings.summary.append(f"Runs were held out, so this holds for new runs of {who}.")
     if cv and cv.null:
         meaning = "Each statistic for the observed labels (permutation 0) and for permuted ones."
         rows = {"permutation": np.arange(cv.n_permutations + 1), **cv.null}
@@ -180,8 +184,12 @@ def in_words(metrics: Mapping[str, Mapping[str, Any]]) -> str:
 
 def metric_in_words(metric: Mapping[str, Any]) -> str:
     details = ["95% CI {:.2f} to {:.2f}".format(*metric["ci"])] if metric["ci"] else []
-    details += [f"p = {metric['p']:.2g}"] if metric["p"] else []
+    details += [p_in_words(metric["p"])] if metric["p"] else []
     return f"{metric['value']:.2f}" + (f" ({', '.join(details)})" if details else "")
+
+
+def p_in_words(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
 def _shown(target: Target, labels: Array) -> Array:
