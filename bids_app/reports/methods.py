@@ -65,10 +65,6 @@ def _plain(value: Any) -> Any:
     return f"{value:g}" if isinstance(value, float) else value
 
 
-def _assignments(pairs: Iterable[Any]) -> str:
-    return series(pair if isinstance(pair, str) else "=".join(pair) for pair in pairs)
-
-
 @cache
 def _template() -> Template:
     environment = Environment(
@@ -83,7 +79,6 @@ def _template() -> Template:
         citet=citet,
         parts_of=parts_of,
         audited=audited,
-        assignments=_assignments,
         series=lambda values, last="and": series(map(_plain, values), last),
     )
     return environment.get_template("methods.jinja")

@@ -51,7 +51,7 @@ def number(value: Any, zeros: bool = False) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list | tuple):
-        return ", ".join(map(number, value)) or MISSING
+        return "; ".join(map(number, value)) or MISSING
     if isinstance(value, Mapping):
         if "value" in value:
             return estimate(value)

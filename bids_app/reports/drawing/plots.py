@@ -46,7 +46,9 @@ def curves(
 ) -> Chart:
     heights = [part for c in series.values() for part in (c.y, c.low, c.high) if part is not None]
     x = numbers(x_title, *(c.x for c in series.values()), log=log, count=int(width / 80))
-    chart = Chart(x, numbers(y_title, *heights, [chance], count=int(height / 40)), width, height)
+    chart = Chart(
+        x, numbers(y_title, *heights, [chance], count=max(int(height / 40), 3)), width, height
+    )
     for number, (name, curve) in enumerate(series.items()):
         if curve.low is not None:
             chart.band(curve.x, curve.low, curve.high, number)

@@ -33,7 +33,7 @@ TITLES = {
     "tFdr": "t, FDR-corrected",
     "FFdr": "F, FDR-corrected",
     "selection": "how often chosen",
-    "missed": "predictive, but missed by the GLM",
+    "missed": "missed by the GLM",
     "round": "round of removal",
     "weight": "weight",
     "gmap": "g-map",

@@ -124,7 +124,8 @@ def threats(metrics: Mapping[str, Any]) -> str:
         found.append(
             f"there {'is a warning' if len(metrics['warnings']) == 1 else 'are warnings'} below"
         )
-    left_out = len(metrics["excluded"])
+    by_class = metrics.get("excluded_by_class")  # Those of other classes were never in question.
+    left_out = sum(by_class.values()) if by_class else len(metrics["excluded"])
     if left_out > MANY_LEFT_OUT * (total := left_out + metrics["n_subjects"]):
         found.append(f"{left_out} of {total} subjects were left out")
     if any((ci := _headline(part)["ci"]) and ci[1] - ci[0] > WIDE_INTERVAL for part in parts):

@@ -101,8 +101,10 @@ def optimistic(results: Results) -> Iterator[Block]:
     estimates = [
         _estimate("nested: the one to report", part.splits["cv"][metric]),
         Estimate("biased protocol", own["value"]),
-        Estimate("biased, on shuffled labels", own["permuted_mean"], own["permuted_interval"]),
     ]
+    if "permuted_mean" in own:
+        shuffled = own["permuted_mean"], own["permuted_interval"]
+        estimates.append(Estimate("biased, on shuffled labels", *shuffled))
     chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric))
     caption = (
         "Choosing variables on all subjects before cross-validating scores high even on shuffled "

@@ -39,7 +39,7 @@ def correlations(results: Results) -> Iterator[Block]:
         )
         for name in measures[:MOST_MEASURES]
     ]
-    caption = "A point for each subject. Correlations are computed within each group."
+    caption = "A point for each subject. Correlations are never pooled over groups."
     drawing = svg.tiled(chart.drawing() for chart in charts)
     yield Figure("correlations", "Scores against other measures", caption, drawing)
 
