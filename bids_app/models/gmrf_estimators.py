@@ -18,6 +18,7 @@ from bids_app.models.precision import (
     MAX_ITERATIONS,
     Penalty,
     Solution,
+    inverse,
     log_determinant,
     partial_correlations,
     sparse_precision,
@@ -106,7 +107,7 @@ class SparsePrecision(BaseEstimator):
         self.location_, covariance = self._moments(validate_data(self, X, dtype=float))
         (solution,) = self._solve(covariance, [self.alpha])
         _warn_unless_converged([solution], self.tol)
-        self.precision_, self.covariance_ = solution.precision, np.linalg.inv(solution.precision)
+        self.precision_, self.covariance_ = solution.precision, inverse(solution.precision)
         self.partial_correlation_ = partial_correlations(self.precision_)
         self.connected_ = self.partial_correlation_.any(axis=1)
         self.dual_gap_, self.converged_ = solution.gap, solution.converged

@@ -23,7 +23,7 @@ from bids_app.core.arrays import Array, ratio
 from bids_app.models.column_descent import column_sweeps
 
 MAX_ITERATIONS = 5000
-STEPS_BETWEEN_CHECKS = 4
+STEPS_BETWEEN_CHECKS = 2
 #: A step may lower the dual, as long as it beats the worst of this many before it.
 MEMORY = 10
 #: With fewer nodes, a sweep by columns spends its time in the interpreter.
@@ -88,6 +88,11 @@ def _inverse(factor: Array) -> Array:
     return whole
 
 
+def inverse(matrix: Array) -> Array:
+    """Of a positive definite matrix."""
+    return _inverse(_factor(matrix)[0])
+
+
 def log_determinant(matrix: Array) -> float:
     return _factor(matrix)[1]
 
@@ -118,9 +123,10 @@ def sparse_precision(
     linked = np.abs(covariance) > penalty.rho
     np.fill_diagonal(linked, False)
     # A variable with no covariance above rho is disconnected in the optimum.
-    block = np.ix_(*[np.flatnonzero(linked.any(axis=1))] * 2)
-    if not linked.any():
+    nodes = np.flatnonzero(linked.any(axis=1))
+    if not len(nodes):
         return Solution(precision, 0.0, 1, True)
+    block = np.s_[:, :] if len(nodes) == len(linked) else np.ix_(nodes, nodes)
     # Unit variances condition the problem. The row norms allow only one scale for all.
     variances = covariance[block].diagonal()
     if penalty.tau or np.ptp(variances) < 1e-6 * variances[0]:
@@ -172,7 +178,9 @@ def _climb_dual(
         # The sparse primal point and the projected dual step are two halves of one proximal map.
         ascent = step * gradient
         sparse = penalty.shrink(dual + ascent)
-        if iteration % STEPS_BETWEEN_CHECKS == 0 or iteration == max_iter:
+        # The primal lags behind the dual, so it is worth checking only once that has slowed.
+        slowed = heights[-1] - heights[-min(3, len(heights))] <= tol
+        if (slowed and iteration % STEPS_BETWEEN_CHECKS == 0) or iteration == max_iter:
             candidate = (_agreed(sparse) if penalty.tau else sparse) / step
             if (value := objective(covariance, candidate, penalty)) < lowest:
                 best, lowest = candidate, value

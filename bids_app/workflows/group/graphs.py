@@ -37,7 +37,9 @@ def describe_graphs(outcome: Outcome) -> Findings:
     regions, correlations = common_regions(block.values)
     names = np.array(block.columns.regions)[regions]
     log.info(f"Choosing the penalties of each group's graph of {len(names)} nodes.")
-    splits = replace(problem.plan.inner(), folds=SEARCH_FOLDS).splits(problem.samples.table)
+    # No test rests on these folds, so they may be balanced on the groups as if those were sites.
+    strata = {"unit": problem.samples.table["unit"], "site": problem.labels}
+    splits = replace(problem.plan.inner(), folds=SEARCH_FOLDS).splits(strata)
     search = PenaltySearch(correlations, problem.labels, splits, outcome.workers)
     rho = usual_penalty(len(names), block.per_row["volumes"].sum() / len(classes))
     lasso, norm = search.lasso(rho, settings.graph_penalty), float(settings.selection_norm)
