@@ -12,16 +12,22 @@ from bids_app.validation.plan import INNER_FOLDS, PERMUTATIONS, Plan, Split
 
 @dataclass(frozen=True, eq=False)
 class RunLabels:
-    """One run's ``values`` in order of time, and the matrix that filters them into its labels."""
+    """One run's ``values`` in order of time, and the matrix that filters them into its labels.
+
+    Of ``continuous`` values, the line from the first to the last is not shifted. It would leave a
+    jump where the ends meet, which passes the filter and makes the null harder to predict.
+    """
 
     values: Array
     to_rows: Array
+    continuous: bool = False
 
     def shifted(self, shifts: Array) -> Array:
         """Labels ``(len(shifts), rows)``. Values move before the filter, which thus treats every
         labelling as it treats the voxels."""
         places = (np.arange(len(self.values)) - shifts[:, None]) % len(self.values)
-        return self.values[places] @ self.to_rows.T
+        line = np.linspace(*self.values[[0, -1]], len(self.values)) * self.continuous
+        return ((self.values - line)[places] + line) @ self.to_rows.T
 
 
 @dataclass(frozen=True)

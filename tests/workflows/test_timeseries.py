@@ -55,7 +55,7 @@ def test_real_houses_are_decoded_and_an_unrelated_variable_is_not(data, command,
     assert house["cv"]["r"]["value"] > 0.5
     assert house["cv"]["r"]["p"] == 1 / 40
     assert abs(walk["cv"]["r"]["value"]) < 0.2
-    assert walk["cv"]["r"]["p"] > 0.05
+    assert min(metric["p"] for metric in walk["cv"].values()) > 0.05
 
 
 def test_whole_runs_are_held_out_and_the_planted_voxels_found(recorded, predict):
@@ -120,6 +120,13 @@ def test_the_null_shifts_each_run_before_filtering_it():
     for labels in shifted:
         np.testing.assert_allclose(np.roll(labels[:8], -labels[:8].argmin()), observed[:8])
     assert len({(labels[:8].argmin(), labels[8]) for labels in shifted}) > 15
+
+
+def test_shifting_a_drifting_variable_adds_no_jump():
+    walk = np.random.default_rng(0).normal(1, 0.1, 50).cumsum()
+    shifted = RunLabels(walk, np.eye(50), continuous=True).shifted(np.arange(50))
+    np.testing.assert_allclose(shifted[0], walk)
+    assert np.abs(np.diff(shifted) - 1).max() < 0.5
 
 
 def test_a_local_signal_collapses_and_a_distributed_one_decays(tmp_path, predict):

@@ -81,7 +81,11 @@ def over_volumes(scans: Sequence[Scan], voxels: Voxels, settings: Settings) -> D
     for number, scan in enumerate(scans):
         matrix[table["run"] == number] = scan.clean(scan.values_of(voxels))
     runs = [
-        RunLabels(scan.timeline.regressor, scan.clean(np.eye(scan.timeline.data.n_volumes)))
+        RunLabels(
+            scan.timeline.regressor,
+            scan.clean(np.eye(scan.timeline.data.n_volumes)),
+            continuous=True,
+        )
         for scan in scans
     ]
     problem = _pose(matrix, voxels, table, runs, scans, settings)
