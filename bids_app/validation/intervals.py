@@ -13,6 +13,7 @@ from bids_app.validation.plan import BOOTSTRAP
 
 Z = 1.959964
 RESAMPLES = 400
+LARGEST_LOG = 7.0
 #: Held-out scores share their training sets, which about doubles the variance of a bootstrap.
 SHARED_TRAINING = 2.0
 
@@ -106,7 +107,9 @@ def _interval(name: str, value: float, variance: float, cases: Array) -> list[fl
         value = np.clip(value, -0.999999, 0.999999)
         return np.tanh(np.arctanh(value) + half / (1 - value**2)).tolist()
     if name == "r2":
-        return (1 - (1 - value) * np.exp(-half / max(1 - value, 1e-12))).tolist()
+        # Resamples in which the target hardly varies give errors of any size.
+        stretch = np.exp((-half / max(1 - value, 1e-12)).clip(-LARGEST_LOG, LARGEST_LOG))
+        return (1 - (1 - value) * stretch).tolist()
     if name in ("mae", "brier"):
         ends = value * np.exp(half / max(value, 1e-12))
         return (ends.clip(max=1) if name == "brier" else ends).tolist()

@@ -6,6 +6,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest, pearsonr, spearmanr
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -20,6 +21,7 @@ from bids_app.validation.audit import motion_in_edges, predict_from_confounders
 from bids_app.validation.comparison import difference
 from bids_app.validation.evaluation import cross_validate
 from bids_app.validation.intervals import SHARED_TRAINING, HeldOut, estimate
+from bids_app.validation.metrics import measure
 from bids_app.validation.plan import Plan
 from tests.support import array_problem
 
@@ -148,3 +150,32 @@ def test_runs_of_subjects_who_differ_give_the_subjects_interval():
         for table in (runs, runs | {"participant_id": subjects}, {"unit": subjects})
     )
     assert wide == expected and np.ptp(wide) > 2 * np.ptp(narrow)
+
+
+@pytest.mark.parametrize("options", [{"model": "svm", "svm_c": [1e-4, 1]}, {"model": "ridge"}])
+def test_inner_folds_keep_a_unit_together(options):
+    """Each unit is two copies of a row of noise. Split, one copy would give the other away."""
+    rng, units = np.random.default_rng(0), np.arange(80) // 2
+    x, labels = rng.normal(size=(40, 300))[units], units % 2
+    problem = array_problem(x, labels, {"unit": units}, **options)
+    final, _ = problem.pipeline.fit(problem.samples, labels)
+    unseen = array_problem(rng.normal(size=x.shape), labels).samples
+    split = array_problem(x, labels, **options)
+    leaky, _ = split.pipeline.fit(split.samples, labels)
+    honest, fooled = (
+        np.abs(problem.pipeline.predict(one, unseen).probabilities - 0.5).mean()
+        for one in (final, leaky)
+    )
+    assert honest < 0.1 < fooled
+
+
+def test_several_classes_are_scored_as_scikit_learn_scores_them():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(4, 200, p=[0.1, 0.2, 0.3, 0.4])
+    scores = rng.normal(size=(200, 4)) + np.eye(4)[labels]
+    ours = measure(Target("y", tuple("abcd")), labels[None], scores[None])
+    for name, theirs in (
+        ("accuracy", accuracy_score),
+        ("balanced_accuracy", balanced_accuracy_score),
+    ):
+        assert ours[name][0] == pytest.approx(theirs(labels, scores.argmax(axis=1)))

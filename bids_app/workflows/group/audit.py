@@ -132,6 +132,7 @@ def _weigh(
     if confounds_only[metric]["value"] < (0 if target.numeric else 0.5):
         score = "no better than chance"
         only = as_held_out(target, np.zeros_like(jointly))
+        both = [brain[n % len(brain)] for n in range(len(only))]
     report: dict[str, Any] = {
         "confounds_only": confounds_only,
         "flagged": [name for name, one in verdicts.items() if one.flagged],
