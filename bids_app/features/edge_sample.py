@@ -1,5 +1,7 @@
 """A fixed random sample of voxel pairs, the same for every subject, grid and mask."""
 
+from functools import cache
+
 import numpy as np
 
 from bids_app.core.arrays import Array, chunks
@@ -12,6 +14,7 @@ N_POINTS, PARTNERS = 20_000, 200
 _SEED = 0
 
 
+@cache
 def sample_points() -> Array:
     """Distinct points in whole millimetres, ``(N_POINTS, 3)``."""
     extent = np.subtract(_HIGH_MM, _LOW_MM)
@@ -22,7 +25,7 @@ def sample_points() -> Array:
 
 
 def sampled_edges(units: Array, voxels: Voxels, order: Array) -> tuple[Array, Array]:
-    """The pairs that join two of these voxels, as coordinates ``(pairs, 6)``, and their r.
+    """The pairs that join two of these voxels, as numbers of points ``(pairs, 2)``; their r.
 
     ``units`` has the unit series of ``voxels`` in the given ``order``.
     """
@@ -33,12 +36,12 @@ def sampled_edges(units: Array, voxels: Voxels, order: Array) -> tuple[Array, Ar
     number = np.ravel_multi_index(tuple(nearest.T), grid.shape, mode="clip", order="F")
     node = voxels.spread(np.argsort(order), outside=-1)[number]
     inside = np.flatnonzero((node >= 0) & ((nearest >= 0) & (nearest < grid.shape)).all(axis=1))
-    own, ends, values = units[node[inside]], [np.empty((0, 6))], [np.empty(0)]
+    own, ends, values = units[node[inside]], [np.empty((0, 2), int)], [np.empty(0)]
     for part in chunks(len(inside), PARTNERS):
         later = slice(part.start, part.stop + PARTNERS)
         first, second = inside[part, None], inside[later]
         paired = (first < second) & (second <= first + PARTNERS) & (node[first] != node[second])
         rows, columns = np.nonzero(paired)
-        ends.append(np.hstack([points[first[rows, 0]], points[second[columns]]]))
+        ends.append(np.column_stack([first[rows, 0], second[columns]]))
         values.append((own[part] @ own[later].T)[paired])
     return np.vstack(ends), np.concatenate(values)

@@ -5,7 +5,7 @@ import pytest
 from bids_app.core.columns import Grid, Voxels
 from bids_app.features import topology as topology_module
 from bids_app.features.design import Design
-from bids_app.features.edge_sample import sampled_edges
+from bids_app.features.edge_sample import sample_points, sampled_edges
 from bids_app.features.network import Network, spatial_order, sweep, unit_residuals
 from bids_app.features.topology import topology
 
@@ -73,7 +73,8 @@ def test_sampled_edges_are_the_same_pairs_whatever_the_mask():
     for index in (np.arange(216), np.arange(40, 216)):
         order = spatial_order(Voxels(grid, index).coordinates)
         units = unit_residuals(series[:, index], PLAIN, order)
-        ends, values = sampled_edges(units, Voxels(grid, index), order)
+        pairs, values = sampled_edges(units, Voxels(grid, index), order)
+        ends = sample_points()[pairs].reshape(-1, 6)
         first, second = (np.rint((ends + 1e-3) / 8).astype(int).reshape(-1, 2, 3) @ [1, 6, 36]).T
         np.testing.assert_allclose(values, np.corrcoef(series.T)[first, second], atol=1e-5)
         found.append(set(map(tuple, ends)))

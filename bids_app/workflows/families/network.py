@@ -10,7 +10,6 @@ import numpy as np
 from bids_app.core.arrays import Array, ratio
 from bids_app.core.columns import Grid, Voxels
 from bids_app.core.errors import ExpectedError, MissingInputError, UsageError
-from bids_app.core.findings import ResultTable
 from bids_app.core.labels import to_label
 from bids_app.core.samples import Block
 from bids_app.features.design import Design
@@ -102,10 +101,7 @@ class NetworkFamily(Family):
             if "global" in measures:
                 tables.table("variables", network_tables.global_measures(maps, giant))
         if "edges" in measures:
-            ends, values = sampled_edges(units, voxels, order)
-            rows = dict(zip(network_tables.ENDS, ends.T, strict=True)) | {"r": values.round(5)}
-            meaning = "Correlations of a fixed sample of voxel pairs, with their ends in mm."
-            tables.table("table", ResultTable(rows, meaning), suffix="edges")
+            network_tables.write_edges(tables, *sampled_edges(units, voxels, order))
         back = np.argsort(order)
         for name in sorted(maps.keys() & set(measures)):
             writer.image("boldmap", voxels, maps[name][back], MAPS[name], stat=to_label(name))

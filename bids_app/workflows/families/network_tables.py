@@ -12,7 +12,10 @@ from bids_app.core.errors import DataError
 from bids_app.core.findings import ResultTable
 from bids_app.core.progress import track
 from bids_app.core.samples import Block
+from bids_app.features.edge_sample import sample_points
 from bids_app.inputs.tables import read_numeric_table
+from bids_app.outputs.atomic import write_text
+from bids_app.outputs.writer import Writer
 from bids_app.workflows.families.base import Request
 
 ENDS = ["x1", "y1", "z1", "x2", "y2", "z2"]
@@ -46,6 +49,17 @@ def global_measures(maps: Mapping[str, Array], giant: int) -> ResultTable:
         "interhemispheric_fraction": "The share of the links that join the hemispheres.",
     }
     return ResultTable([row], "Measures of the whole voxel network.", meanings)
+
+
+def write_edges(writer: Writer, pairs: Array, values: Array) -> None:
+    """Each point is formatted once, which is several times faster than a general table."""
+    places = ["{}\t{}\t{}\t".format(*point) for point in sample_points().tolist()]
+    rows = zip(*pairs.T.tolist(), values.tolist(), strict=True)
+    lines = [f"{places[first]}{places[second]}{r:.5f}\n" for first, second, r in rows]
+    path = writer.path("table", suffix="edges")
+    write_text(path, "\t".join([*ENDS, "r\n"]) + "".join(lines))
+    meaning = "Correlations of a fixed sample of voxel pairs, with their ends in millimetres."
+    writer.describe(path, Description=meaning)
 
 
 def load_block(family: str, measure: str, request: Request, ending: str) -> Block:
