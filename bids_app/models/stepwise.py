@@ -34,10 +34,23 @@ def classification_functions(values: Array, indicators: Array) -> tuple[Array, A
     return coefficients, -(coefficients * means).sum(axis=-2, keepdims=True) / 2
 
 
+def score_unit(train_scores: Array) -> Array:
+    """The spread ``(..., 1, 1)`` of the training rows' scores ``(..., rows, classes)`` between
+    classes, or 1 if there is none. Of two classes, it is the deviation of the difference.
+
+    A fold that holds out a subject who disagrees with the rest separates the rest better, and so
+    errs by more. Pooled in DISCRIM's own units, held-out scores on noise have an AUC below 0.5.
+    """
+    variance = 2 * train_scores.shape[-1] / (train_scores.shape[-1] - 1)
+    variance *= (train_scores - train_scores.mean(axis=-1, keepdims=True)).var(axis=-2).mean(-1)
+    return np.sqrt(variance + (variance == 0))[..., None, None]
+
+
 def discriminant_scores(train: Array, labellings: Array, test: Array, n_classes: int) -> Array:
-    """Scores ``(L, test rows, classes)``, from each labelling's variables as ``gather`` gives."""
+    """Scores ``(L, test rows, classes)`` in their ``score_unit``, from each labelling's variables
+    as ``gather`` gives."""
     coefficients, constants = classification_functions(train, one_hot(labellings, n_classes))
-    return test @ coefficients + constants
+    return (test @ coefficients + constants) / score_unit(train @ coefficients)
 
 
 def f_to_remove(values: Array, labels: Array, n_classes: int) -> tuple[Array, int]:
@@ -91,9 +104,11 @@ class StepwiseDiscriminant(LinearLearner):
         steps, weights, constants = fit_discriminant(
             train.matrix, labels, self.target.n_scores, rules
         )
+        chosen = members_after(steps)
+        unit = score_unit(train.matrix[:, chosen] @ weights[chosen]).item()
         return Fitted(
-            {"variables": members_after(steps), "max_variables": rules.max_variables},
-            {"weights": weights, "intercept": constants},
+            {"variables": chosen, "max_variables": rules.max_variables},
+            {"weights": weights / unit, "intercept": constants / unit},
             details={"steps": steps},
         )
 

@@ -11,6 +11,8 @@ from bids_app.models import StepwiseLDA
 from bids_app.models.stepwise import f_to_remove
 from bids_app.models.stepwise_search import EMPTY, Rules, select
 from bids_app.validation.evaluation import cross_validate
+from bids_app.validation.loop import held_out_scores
+from bids_app.validation.metrics import measure
 from tests.support import array_problem
 
 IRIS, SPECIES = 10 * load_iris().data, load_iris().target
@@ -141,6 +143,16 @@ def test_nested_leave_one_out_on_noise_is_at_chance():
     null = cross_validate(problem, 40).null
     assert abs(null["auc"].mean() - 0.5) < 0.06
     assert abs(null["balanced_accuracy"].mean() - 0.5) < 0.05
+
+
+def test_pooled_scores_do_not_carry_how_well_each_fold_separated():
+    rng, labels, nulls = np.random.default_rng(0), (np.arange(24) < 14).astype(int), []
+    for _ in range(8):
+        noise = rng.normal(size=(24, 40))
+        problem = array_problem(noise, labels, model="stepwise-lda", cv="leave-one-out")
+        labellings = problem.labellings(range(400))
+        nulls.append(measure(problem.target, labellings, held_out_scores(problem, labellings)))
+    assert np.mean([null["auc"] for null in nulls]) == pytest.approx(0.5, abs=0.012)
 
 
 @parametrize_with_checks([StepwiseLDA()])

@@ -129,8 +129,8 @@ def describe_discriminant(outcome: Outcome) -> Findings:
 def functions_of(outcome: Outcome, variables: Variables) -> tuple[Array, Array]:
     """Coefficients ``(k, classes)`` and constants ``(classes,)`` in the variables' own units.
 
-    They differ from the learner's, whose origin is the training mean, by a term that all classes
-    share. So they classify alike, but the single scores are those that DISCRIM would print.
+    They differ from the learner's, whose origin is the training mean, by a factor and a term that
+    all classes share. So they classify alike, but the single scores are DISCRIM's.
     """
     labels = outcome.problem.labels
     indicators = one_hot(labels, outcome.study.target.n_scores)
