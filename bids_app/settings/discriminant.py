@@ -25,7 +25,8 @@ class DiscriminantOptions(OptionGroup):
     match: tuple[str, ...] = option(
         (),
         "Train on subjects matched one to one between the classes, exactly on categories and "
-        "within a caliper on numbers. Those left over are the test set.",
+        "within a caliper on numbers. Pairs are held out together, and those left over are the "
+        "test set.",
         "COL",
     )
     caliper: Annotated[dict[str, NonNegativeFloat], BeforeValidator(as_mapping)] = option(

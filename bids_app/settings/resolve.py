@@ -42,6 +42,8 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
             settings = settings.but(features=tuple(dict.fromkeys([*settings.features, "trials"])))
         if settings.pair and settings.cv_unit == "subject":  # Or a twin would train on the other.
             settings = settings.but(cv_unit="pair")
+        if settings.match and "cv_unit" not in settings.model_fields_set:
+            settings = settings.but(cv_unit="pair")  # A partner left in training lowers the score.
         if settings.predict_timeseries and "model" not in settings.model_fields_set:
             settings = settings.but(model="elastic-net")
         if settings.predict_timeseries and "timeseries" not in settings.features:

@@ -63,3 +63,9 @@ def test_matched_sets_hold_one_of_each_class_from_one_stratum():
         assert sorted(labels[own]) == [0, 1, 2]
         assert np.ptp(strata[own]) == 0
         assert np.ptp(positions[own], axis=0).max() <= 1
+
+
+def test_pairs_stay_within_a_site_unless_that_costs_a_pair():
+    labels, strata, sites = np.array([0, 0, 1, 1]), np.zeros(4, int), np.array([0, 1, 1, 0])
+    for ages, expected in (([0, 0.9, 0, 0.9], [0, 1, 1, 0]), ([0, 1.5, -0.5, 0.9], [0, 1, 0, 1])):
+        assert match_classes(labels, strata, np.c_[ages], sites).tolist() == expected

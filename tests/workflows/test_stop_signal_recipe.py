@@ -63,7 +63,8 @@ def test_the_classification_functions_are_in_the_units_of_the_betas(paper):
     np.testing.assert_allclose(written, expected, rtol=1e-3, atol=1e-2)
     np.testing.assert_allclose(written, by_hand, rtol=1e-3, atol=1e-2)
     held_out = paper.table("predictions").query("split == 'test'")["score"]
-    np.testing.assert_allclose(held_out, np.diff(written[~train])[:, 0], rtol=1e-3, atol=1e-2)
+    difference = np.diff(written)[:, 0]
+    np.testing.assert_allclose(held_out, difference[~train] / difference[train].std(), atol=1e-3)
 
 
 def test_matched_pairs_train_and_the_rest_are_tested(paper, people):
@@ -127,8 +128,11 @@ def test_site_transfer_is_a_test_set_of_each_site(study, analyse):
         assert transfer[site]["auc"] == tested.metrics["test"]["auc"]
 
 
-def test_matched_pairs_can_be_held_out_together(study, analyse):
-    result = analyse(*study, *BEHAVIOR, *MATCH, "--cv-unit", "pair")
+def test_matched_pairs_are_held_out_together_unless_asked_otherwise(study, analyse):
+    singly = analyse(*study, *BEHAVIOR, *MATCH, "--cv-unit", "subject").metrics
+    assert singly["unit"] == "subject"
+    assert any("partner stayed in training" in warning for warning in singly["warnings"])
+    result = analyse(*study, *BEHAVIOR, *MATCH)
     assert (result.table("predictions").groupby("pair")["fold"].nunique() == 1).all()
     assert result.metrics["test"]["auc"]["p"] < 1
     result = analyse(*study, *BEHAVIOR, *MATCH, "--test-set", "site=south")

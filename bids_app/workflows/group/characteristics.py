@@ -150,6 +150,11 @@ def _describe_matching(study: Study, matching: Matching, table: pd.DataFrame) ->
     ):
         if uneven := [f"{n} ({smd:.1f} SD)" for n, smd in differences.items() if smd > IMBALANCE]:
             findings.warnings.append(sentence.format(listing(uneven)))
+    if study.cohort.settings.cv_unit == "subject":
+        findings.warnings.append(
+            "Each held-out subject's partner stayed in training, which lowers the score if the "
+            "features depend on a matched column. --cv-unit pair avoids that."
+        )
     return findings
 
 

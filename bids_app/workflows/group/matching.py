@@ -55,7 +55,9 @@ def matched_sets(cohort: Cohort, target: Target, labels: pd.Series) -> pd.Series
         else:
             strata = codes(strata * len(labels) + codes(values.to_numpy(str)))
             positions.append(np.where(values.isna() | (values == ""), np.nan, 0.0))
-    numbers = match_classes(labels.to_numpy(int), strata, np.column_stack(positions))
+    site = cohort.settings.site
+    sites = cohort.phenotypes.categories(site)[labels.index].to_numpy(str) if site else None
+    numbers = match_classes(labels.to_numpy(int), strata, np.column_stack(positions), sites)
     if numbers.max() + 1 < MIN_SETS:
         raise DataError(
             f"Matching on {in_words(widths)} gives {numbers.max() + 1} matched sets, and "
