@@ -51,7 +51,7 @@ def _pages(bench: Bench, folder: Path, size: str) -> Iterator[Row]:
     output_dir, page = folder / "ours", folder / "peer.html"
     model = nilearn_reports.fitted_model(folder / "bids")
     ours = bench.call(partial(write_subject_page, output_dir, "01", again=True), 3)
-    theirs = bench.call(partial(nilearn_reports.subject_page, model, page))
+    theirs = bench.call(partial(nilearn_reports.subject_page, model, page), 2)
     yield Row(
         "subject page", size, ours, "nilearn", theirs, _sizes(output_dir / "sub-01.html", page)
     )
@@ -59,7 +59,7 @@ def _pages(bench: Bench, folder: Path, size: str) -> Iterator[Row]:
     (name,) = read_analyses(output_dir)
     analysis = output_dir / "group" / name
     ours = bench.call(lambda: write_analysis_page(read_analyses(output_dir)[name], {}), 3)
-    theirs = bench.call(partial(nilearn_reports.analysis_page, analysis, page))
+    theirs = bench.call(partial(nilearn_reports.analysis_page, analysis, page), 2)
     yield Row("analysis page", size, ours, "nilearn", theirs, _sizes(report_path(analysis), page))
 
 
