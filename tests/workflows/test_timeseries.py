@@ -92,7 +92,6 @@ def test_autocorrelated_noise_is_rejected_at_the_nominal_rate(tmp_path, predict,
         write_recorded(tmp_path / "bids", pattern(200, rng), rng, runs, 180 // runs)
         result = predict("other", "--permutations", "19", "--active-voxels", "20")
         p_values.append(result.metrics["cv"]["r"]["p"])
-    print("NULL", runs, np.mean(np.array(p_values) <= 0.05), np.mean(p_values))
     assert np.mean(np.array(p_values) <= 0.05) <= 0.11
     assert np.mean(p_values) == pytest.approx(0.525, abs=0.09)
 
