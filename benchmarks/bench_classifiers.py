@@ -5,10 +5,10 @@ The peer's kernel models get one precomputed Gram matrix, and its ridge a fixed 
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import permutation_test_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
@@ -30,15 +30,12 @@ def scikit_learn(model: str, problem: Problem, permutations: int) -> float:
     }[model]
     labels = 2 * problem.labels - 1
     return permutation_test_score(
-        estimator, data, labels, cv=splits, n_permutations=permutations, scoring=_auc
+        estimator, data, labels, cv=splits, n_permutations=permutations, scoring=_accuracy
     )[0]
 
 
-def _auc(estimator: object, data: np.ndarray, labels: np.ndarray) -> float:
-    if isinstance(estimator, GaussianNB):
-        return roc_auc_score(labels, np.diff(estimator.predict_joint_log_proba(data))[:, 0])
-    decide = estimator.decision_function if isinstance(estimator, SVC) else estimator.predict
-    return roc_auc_score(labels, decide(data))
+def _accuracy(estimator: Any, data: np.ndarray, labels: np.ndarray) -> float:
+    return np.mean(np.sign(estimator.predict(data)) == labels)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -50,8 +47,8 @@ def run(bench: Bench) -> Iterator[Row]:
             problem = array_problem(x, labels, model=model, repeats=1)
             ours = bench.call(partial(cross_validate, problem, count))
             theirs = bench.call(partial(scikit_learn, model, problem, count))
-            auc = ours.result.metrics["auc"]["value"]
-            agrees = ours.result.n_permutations == count and auc > theirs.result - 0.1
+            accuracy = ours.result.metrics["accuracy"]["value"]
+            agrees = ours.result.n_permutations == count and accuracy > theirs.result - 0.1
             size = f"{n} x {width:,}, 5 folds, {count} permutations"
-            found = f"AUC {auc:.2f}; peer {theirs.result:.2f}"
+            found = f"accuracy {accuracy:.2f}; peer {theirs.result:.2f}"
             yield Row(f"`{model}`", size, ours, "scikit-learn", theirs, found, agrees)
