@@ -33,6 +33,9 @@ class SparseOptions(OptionGroup):
         "stimulus before it: an event of this condition, or with a value in this column.",
         "STIMULUS",
     )
+    score_volumes: bool = option(
+        False, "Score a column of the events volume by volume, even where trials can be told apart."
+    )
     variable_lag: float | None = option(
         None,
         "Delay the variable by this much, in place of convolving it with the haemodynamic "

@@ -26,7 +26,7 @@ class RunLabels:
         """Labels ``(len(shifts), rows)``. Values move before the filter, which thus treats every
         labelling as it treats the voxels."""
         places = (np.arange(len(self.values)) - shifts[:, None]) % len(self.values)
-        line = np.linspace(*self.values[[0, -1]], len(self.values)) * self.continuous
+        line = np.linspace(self.values[0], self.values[-1], len(self.values)) * self.continuous
         return ((self.values - line)[places] + line) @ self.to_rows.T
 
 

@@ -68,9 +68,13 @@ def test_a_rating_is_decoded_from_the_heat_before_it(data, tmp_path, predict):
 def test_telling_on_from_off_does_not_pass_for_decoding(data, tmp_path, predict):
     write_heat(data, tmp_path / "bids", lambda heat, ratings: (2, ratings / 50))
     result = predict("--predict-timeseries", "temperature", *RATINGS[-2:], "--permutations", "39")
-    assert result.metrics["volumes"]["cv"]["r"]["value"] > 0.9
+    assert (over_volumes := result.metrics["volumes"]["cv"]["r"]["value"]) > 0.9
     assert result.metrics["volumes"]["timing_baseline"]["r"]["value"] > 0.99
     assert result.value("r") < 0.3
+    options = ("--score-volumes", "--permutations", "0", "--overwrite")
+    forced = predict("--predict-timeseries", "temperature", *RATINGS[-2:], *options).metrics
+    assert forced["cv"]["r"]["value"] == pytest.approx(over_volumes)
+    assert "only the timing" in forced["warnings"][0]
 
 
 def test_the_response_to_the_rating_screen_is_not_taken_for_the_heats(data, tmp_path, predict):

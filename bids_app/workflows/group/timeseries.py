@@ -92,7 +92,7 @@ def _accuracy(files: Sequence[StoredFile], settings: Settings) -> Findings:
         if own["unit"] != unit:
             raise DataError(
                 f"{file.path.name} scores {own['unit']}s and {files[0].path.name} {unit}s, which "
-                "cannot be averaged. Choose subjects of one kind with --participant-label."
+                "cannot be averaged. Run the participant level again with --score-volumes."
             )
     table = pd.DataFrame(
         {

@@ -145,8 +145,8 @@ class _Recordings(_Pain):
     def __init__(self, problem: Problem, scans: Sequence[Scan]) -> None:
         if scans[0].timeline.variable.source != "recording":
             raise DataError(
-                f"{scans[0].timeline.data.run.events}: the events are too close together for "
-                "--pain-dynamics to take them as trials. Give them as a _stim recording."
+                f"{scans[0].timeline.data.run.events}: --pain-dynamics needs events that are "
+                "scored as trials. Leave out --score-volumes, or give them as a _stim recording."
             )
         self.scans, self.table = scans, problem.samples.table
         longest = max(len(scan.timeline.known) for scan in scans)

@@ -90,7 +90,7 @@ def _describe(
         )
     if variable.source == "events" and decoding.unit == "volume":
         findings.warnings.append(
-            "The events are too close together to be scored one by one. Judge r and p against the "
+            "The events are scored over volumes, not one by one. Judge r and p against the "
             "model that knows only the timing."
         )
     return findings

@@ -89,7 +89,7 @@ class Timeline:
 
     @property
     def has_trials(self) -> bool:
-        if self.variable.source != "events":
+        if self.variable.source != "events" or self.data.settings.score_volumes:
             return False
         return VOLUMES_PER_EVENT * self.event_responses.shape[1] <= self.kept.sum()
 
