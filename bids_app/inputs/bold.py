@@ -8,7 +8,7 @@ import numpy as np
 
 from bids_app.core.arrays import Array, chunks
 from bids_app.core.columns import Voxels
-from bids_app.core.errors import DataError
+from bids_app.core.errors import DataError, listing
 from bids_app.features.smoothing import VoxelSampler
 from bids_app.inputs.images import apply_scaling, open_image, stored_volumes, volume_count
 
@@ -71,7 +71,20 @@ def read_bold(path: Path, samplings: Mapping[str, Sampling], kept: Array) -> Bol
     return Bold(by_name, apply_scaling(header, total.ravel() / np.float32(n_volumes)))
 
 
+def _require_signal_in_every_volume(path: Path, values: Array, kept: Array) -> None:
+    """An aborted reconstruction leaves empty volumes, and one of those ruins every estimate."""
+    sample = values[:, :: max(1, values.shape[1] // 256)]
+    levels = sample.mean(axis=1)
+    empty = np.flatnonzero(kept & (levels < 0.5 * np.quantile(levels[kept], 0.9)))
+    if len(empty) and (sample < 0).mean() < 0.25:  # Series centred on zero get their own message.
+        raise DataError(
+            f"{path}: volume {listing(empty + 1, 5)} (counting from 1) is empty or not finite. "
+            "Preprocess the run without it, or leave the run out with --ignore-runs."
+        )
+
+
 def _to_percent(path: Path, voxels: Voxels, values: Array, kept: Array, broken: Array) -> Series:
+    _require_signal_in_every_volume(path, values, kept)
     share = (kept / kept.sum()).astype(np.float32)
     first = values[kept.argmax()].copy()
     mean, varies = np.empty_like(first), np.empty(len(first), dtype=bool)
@@ -92,6 +105,8 @@ def _to_percent(path: Path, voxels: Voxels, values: Array, kept: Array, broken: 
             "no meaning. Give fMRIPrep's desc-preproc series, not a denoised one."
         )
     usable = varies & (mean > 1e-6) & ~broken[voxels.index]
+    if not usable.any():
+        raise DataError(f"{path}: no voxel inside the mask is finite in every volume.")
     if not usable.all():
         for row in values:
             row[: usable.sum()] = row[usable]

@@ -9,7 +9,7 @@ from bids_app.settings.model import Settings
 from bids_app.simulate.cohort import Simulation, write_cohort
 from bids_app.workflows.call import granted_workers, run_level
 
-DEMO = Simulation(n_subjects=40, voxel_mm=5.0, n_volumes=160, effect=3.0)
+DEMO = Simulation(n_subjects=40, voxel_mm=5.0, n_volumes=160, effect=5.0)
 
 
 def run_demo(output_dir: Path, analyses: Sequence[Settings]) -> int:

@@ -142,3 +142,13 @@ def test_every_problem_is_listed_and_other_subjects_finish(command, tiny, tmp_pa
 def test_too_little_memory_is_refused_before_computing(command, tiny, tmp_path):
     refused = command(tiny, tmp_path / "out", "participant", "--mem", "50MB", expect=64)
     assert "Raise --mem" in refused.err
+
+
+@pytest.mark.parametrize("filler", [0.0, np.nan])
+def test_an_empty_volume_fails_its_subject_by_number(command, tiny, tmp_path, filler):
+    path = one(tiny, "sub-02*run-1*bold.nii.gz")
+    image = nib.load(path)
+    values = image.get_fdata(dtype="float32")
+    values[..., -1] = filler
+    nib.Nifti1Image(values, image.affine).to_filename(path)
+    assert f"{path}: volume 80" in command(tiny, tmp_path / "out", "participant", expect=1).err
