@@ -20,8 +20,9 @@ from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.features.stop_signal import STOP, delay_only_rises, with_history
 from bids_app.inputs.discovery import Run
+from bids_app.inputs.stop_signal_times import has_own_delay, latencies, no_response
 from bids_app.inputs.stop_signal_words import kind_of_response, kind_of_trial
-from bids_app.inputs.tables import find_column, numbers, read_table
+from bids_app.inputs.tables import find_column, read_table
 from bids_app.settings.model import Settings
 from bids_app.settings.stop_signal import COLUMNS, KINDS
 
@@ -29,8 +30,7 @@ from bids_app.settings.stop_signal import COLUMNS, KINDS
 UNSCORED = "unscored"
 #: Conditions that are modelled, but are not features unless they are asked for.
 NOT_FEATURES = ("miss", "goError", UNSCORED)
-#: Typical response times and delays above this many seconds can only be milliseconds.
-MAX_SECONDS = 10
+_UNITS = ("", "ms", "s", "sec", "(ms)", "(s)")
 #: So many answers, all wrong, mean that the keys were swapped.
 SWAPPED_KEYS = 20
 _TASK_NAME = re.compile(r".*stop.*|sst\d*", re.IGNORECASE)
@@ -78,22 +78,22 @@ def with_conditions(
     columns = {role: _column(events, role, settings, path) for role in COLUMNS}
     kinds = _translate(names, kind_of_trial, settings.stop_signal_values, path)
     notes.append(_mapping_in_words(names, kinds, columns))
-    times = _seconds(columns["response_time"], len(events), path, notes)
-    times[times <= 0] = np.nan
-    delays = _seconds(columns["delay"], len(events), path, notes)
+    onsets = events["onset"].to_numpy()
+    times = latencies(columns["response_time"], onsets, path, notes)
+    times[no_response(times, np.isin(kinds, ("stop", "stopSuccess")), notes)] = np.nan
+    delays = latencies(columns["delay"], onsets, path, notes)
 
     # ds000007 and ds000008 flag stop trials in a column, also those that they leave unnamed.
     flags = events["TrialType"].to_numpy() if "TrialType" in events else np.full(len(events), "")
     if (unnamed := (kinds == "") & np.isin(flags, ("0", "1"))).any():
         notes.append("Trials without a name were scored from their other columns.")
         kinds[unnamed] = "junk"
-    signalled = (flags == "1") | (np.nan_to_num(delays) != 0)
+    signalled = (flags == "1") | has_own_delay(delays, kinds == "go")
     responses = _responses(columns["accuracy"], kinds, times, settings, path, notes)
     outcomes = _outcomes(kinds, signalled, times, responses, path)
 
     trials = ~np.isin(outcomes, ("", "ignore", "otherEvent"))
     conditions = np.full(len(events), "", dtype=object)
-    onsets = events["onset"].to_numpy()
     conditions[trials] = with_history(outcomes[trials], onsets[trials], settings.stop_signal_rest)
     own_name = np.isin(outcomes, ("otherTrial", "otherEvent"))
     conditions[own_name] = [to_label(name) for name in names[own_name]]
@@ -127,7 +127,8 @@ def _naming_column(events: pd.DataFrame, settings: Settings, path: Path) -> str:
 
 def _column(events: pd.DataFrame, role: str, settings: Settings, path: Path) -> pd.Series | None:
     given = settings.stop_signal_columns.get(role)
-    found = find_column(events, *((given,) if given else COLUMNS[role]))
+    usual = [name + unit for name in COLUMNS[role] for unit in _UNITS]
+    found = find_column(events, *([given] if given else usual))
     if given and not found:
         raise DataError(f"{path} has no {role} column '{given}'. {suggestion(given, events)}")
     return events[found].astype(str) if found else None
@@ -157,17 +158,11 @@ def _mapping_in_words(
         f"no {role} column" if cells is None else f"{role} from '{cells.name}'"
         for role, cells in columns.items()
     ]
-    return f"Stop-signal trials from '{names.name}': {', '.join(read)}; {', '.join(roles)}."
-
-
-def _seconds(cells: pd.Series | None, length: int, path: Path, notes: list[str]) -> Array:
-    if cells is None:
-        return np.full(length, np.nan)
-    values = numbers(cells, path)
-    if (values > 0).any() and np.median(values[values > 0]) > MAX_SECONDS:
-        notes.append(f"The column '{cells.name}' was read as milliseconds.")
-        return values / 1000
-    return values
+    untimed = columns["response_time"] is None or columns["delay"] is None
+    return (
+        f"Stop-signal trials from '{names.name}': {', '.join(read)}; {', '.join(roles)}."
+        + " --stop-signal-columns ROLE=COL names a column." * untimed
+    )
 
 
 def _responses(

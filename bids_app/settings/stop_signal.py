@@ -14,8 +14,8 @@ KINDS = (
 )
 #: The columns that are read beside the one that names the trials, and their usual names.
 COLUMNS = {
-    "response_time": ("response_time", "reaction_time", "rt"),
-    "delay": ("stop_signal_delay", "ssd"),
+    "response_time": ("response_time", "reaction_time", "rt", "resp_time", "key_resp.rt"),
+    "delay": ("stop_signal_delay", "ssd", "stop_delay"),
     "accuracy": ("response_accuracy", "SubjectResponseCorrectness", "CorrectGo", "accuracy"),
 }
 

@@ -50,6 +50,35 @@ def test_conditions_follow_the_outcome_and_the_trial_before(events):
     assert read(path, stop_signal_rest=5)["condition"].tolist()[3:6:2] == ["go", "postErrorGo"]
 
 
+@pytest.mark.parametrize(
+    "relog",
+    [
+        lambda t: t.fillna({"rt": 9999}),
+        lambda t: t.fillna({"rt": 1.0}),
+        lambda t: t.assign(rt=1000 * t["rt"]).fillna({"rt": 9999}),
+        lambda t: t.assign(rt=t["rt"] + t["onset"], ssd=t["ssd"] + t["onset"]),
+        lambda t: t.assign(ssd=t["ssd"].bfill()),
+        lambda t: t.fillna({"ssd": -1}),
+        lambda t: t.rename(columns={"rt": "RT_sec", "ssd": "SSD (s)"}),
+    ],
+    ids=["code", "deadline", "code in ms", "clock", "staircase", "delay code", "units"],
+)
+def test_other_ways_to_log_times_give_the_same_behavior(events, relog):
+    number = np.arange(40)
+    stop, stopped = number % 4 == 3, number % 8 == 7
+    table = pd.DataFrame(
+        {
+            "onset": 3.0 * number,
+            "trial_type": np.select([stop, number == 1], ["stop", "failed go"], "go"),
+            "rt": np.where(stopped | (number == 1), np.nan, 0.5 + number / 400 - 0.1 * stop),
+            "ssd": np.where(stop, 0.2 + 0.05 * stopped, np.nan),
+        }
+    )
+    expected = behavior_of([read(events(**table))])
+    assert (expected["stop_rate"], expected["n_miss"], expected["race_model_ok"]) == (0.5, 1, 1)
+    assert behavior_of([read(events(**relog(table)))]) == pytest.approx(expected)
+
+
 def test_an_unknown_spelling_is_refused_until_it_is_mapped(events):
     path = events(trial_type=["Los", "Halt ok", "Los", "Lob", "Halt!"], Zeit=[1, None, 1, None, 1])
     with pytest.raises(DataError, match=r"Halt ok, Halt!, Lob, Los.*--stop-signal-values"):
