@@ -17,8 +17,9 @@ from bids_app.core.errors import (
     listing,
     suggestion,
 )
-from bids_app.core.labels import canonical, one_spelling
+from bids_app.core.labels import canonical
 from bids_app.core.progress import log
+from bids_app.inputs.cells import as_categories, as_plain_numbers, missing_codes
 from bids_app.inputs.files import read_json, why_absent
 from bids_app.inputs.numerals import NO_NUMBER, numbers, parse_numbers
 from bids_app.inputs.tables import find_column, find_name, read_table
@@ -31,7 +32,6 @@ _CATEGORY_LIKE = re.compile(r"group|diagnosis|dx|dx_?group|sex|gender|class|pair
 _CODE_WORDS = re.compile(r"group|diagnos|dx|class|cohort|arm\b|race|ethnic|type|status|sex|gender")
 _AMOUNT_WORDS = re.compile(r"\b(age|years?|months?|weeks?|days?|minutes|time|score|count|n)\b")
 MAX_CODES = 8
-_RANGE = re.compile(r"[<>≤≥]?=?\s*(\d+\.?\d*)\s*(?:(?:[-\N{EN DASH}]|to)\s*(\d+\.?\d*)|\+)?")
 ID = "participant_id"
 _ID_COLUMNS = (ID, "subject_id", "participant", "subject", "sub", "id")
 
@@ -81,12 +81,20 @@ class Phenotypes:
     def describe(self, names: Sequence[str]) -> str:
         """The types of these columns, in words."""
         columns = dict.fromkeys(filter(None, (find_name(self._cells, name) for name in names)))
-        return "; ".join(f"{column}: {self._type_in_words(column)}" for column in columns)
+        return "; ".join(
+            f"{column}: {self._type_in_words(column)}"
+            + (f", with {listing(sorted(codes))} as missing" if codes else "")
+            for column in columns
+            for codes in [self._missing_codes(column)]
+        )
+
+    def _missing_codes(self, column: str) -> set[str]:
+        return missing_codes(self._cells[column].values(), self._levels.get(column, ()))
 
     def _type_in_words(self, column: str) -> str:
         if self.is_numeric(column):
             cells = self._text(column)
-            bounded = cells[_with_ranges_as_numbers(cells) != cells]
+            bounded = cells[as_plain_numbers(cells) != cells]
             read = (
                 f" (such as {bounded.iloc[0]}, read as {self.numbers(column)[bounded.index[0]]:g})"
                 if len(bounded)
@@ -115,7 +123,7 @@ class Phenotypes:
         if column in (find_name(self._cells, one) for one in named):
             return False
         cells = [text for text in self._text(column) if text.lower() not in NO_NUMBER]
-        values = parse_numbers(_with_ranges_as_numbers(pd.Series(cells, dtype=object)))
+        values = parse_numbers(as_plain_numbers(pd.Series(cells, dtype=object)))
         distinct = np.unique(known := values[np.isfinite(values)])
         described = sum(canonical(text) in self._levels.get(column, ()) for text in cells)
         if 2 * len(known) <= len(cells) or len(distinct) <= 2 or 2 * described > len(cells):
@@ -134,7 +142,7 @@ class Phenotypes:
 
     def numbers(self, name: str) -> pd.Series:
         """Floats, NaN for missing. ``18-38`` counts as its middle, and ``89+`` as 89."""
-        cells = _with_ranges_as_numbers(self._text(self.column(name)))
+        cells = as_plain_numbers(self._text(self.column(name)))
         return pd.Series(numbers(cells, self._sources[str(cells.name)], "row"), cells.index)
 
     def categories(self, name: str) -> pd.Series:
@@ -143,7 +151,7 @@ class Phenotypes:
         Subjects without features are included, so that they can be counted by class.
         """
         cells = self._text(self.column(name), sorted(self.without_features))
-        return pd.Series(one_spelling(cells), cells.index, dtype=object, name=cells.name)
+        return pd.Series(as_categories(cells), cells.index, dtype=object, name=cells.name)
 
     def matches(self, name: str, value: str) -> pd.Series:
         """Which subjects have a value; a usage error if nobody could."""
@@ -164,7 +172,8 @@ class Phenotypes:
         if column in self._conflicts:
             raise DataError(self._conflicts[column])
         subjects = [*self.subjects, *others]
-        cells = [self._cells[column].get(subject, "") for subject in subjects]
+        codes, written = self._missing_codes(column), self._cells[column]
+        cells = ["" if (text := written.get(who, "")) in codes else text for who in subjects]
         return pd.Series(cells, subjects, dtype=object, name=column)
 
     def _join(self, path: Path, rename_known: bool = False) -> None:
@@ -228,16 +237,3 @@ def _differ(first: str, second: str) -> bool:
 
 def _loose(subject: str) -> str:
     return subject[4:].casefold().lstrip("0") if subject else "-"
-
-
-def _with_ranges_as_numbers(cells: pd.Series) -> pd.Series:
-    def middle(text: str) -> str:
-        if (
-            (match := _RANGE.fullmatch(text))
-            and text != match[1]
-            and float(match[2] or "inf") > float(match[1])
-        ):
-            return str((float(match[1]) + float(match[2] or match[1])) / 2)
-        return text
-
-    return cells.map(middle)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from bids_app.core.errors import DataError
+from bids_app.inputs.cells import missing_codes
 from bids_app.inputs.tables import numbers, read_table
 from tests.datasets.support import GLM, QUICK, assert_same_maps, one, scores
 from tests.support import Analysis
@@ -232,3 +233,34 @@ def test_a_derivative_may_carry_its_own_participants(command, twelve, tmp_path):
     shutil.copy(twelve[0] / "participants.tsv", derived)
     call = command(derived, tmp_path / "out", "group", "--features-dir", twelve[1].folder, *QUICK)
     assert "6 control, 6 patient" in call.out
+
+
+def test_codes_units_and_short_words_mean_what_people_mean(twelve, people, bids, analyse):
+    def result(table):
+        table.to_csv(bids / "participants.tsv", sep="\t", index=False, na_rep="n/a")
+        return scores(analyse(bids, twelve[1].folder, *SEVERITY))
+
+    gap = people.index % 5 == 0
+    plain = people.assign(
+        age=people["age"].mask(gap), severity=people["severity"].mask(people.index == 1)
+    )
+    in_words = people["sex"].map({"F": "female", "M": "Male"}).where(people.index % 2 == 0)
+    for written in (
+        plain.fillna({"age": 999, "severity": -9999}),
+        plain.assign(age=people["age"].map("{:03}Y".format).mask(gap, "?")),
+        plain.assign(sex=in_words.fillna(people["sex"])),
+    ):
+        np.testing.assert_allclose(result(written), result(plain), atol=1e-5)
+
+
+def test_nines_among_like_numbers_are_numbers():
+    assert missing_codes(["999", "640", "-99", "-120"], ()) == set()
+    assert missing_codes(["999", "1", "2", "-99"], ["999"]) == {"-99"}
+
+
+def test_a_covariate_that_cannot_be_removed_is_refused(twelve, people, bids, command, tmp_path):
+    people.assign(scanned=[f"2020-01-{n + 1:02}" for n in people.index]).to_csv(
+        bids / "participants.tsv", sep="\t", index=False
+    )
+    options = ("--features-dir", twelve[1].folder, "--covariates", "scanned")
+    assert "2020-01-01" in command(bids, tmp_path / "out", "group", *options, expect=65).err

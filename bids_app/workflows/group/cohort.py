@@ -149,10 +149,24 @@ def assemble_cohort(settings: Settings) -> Cohort:
     if types := phenotypes.describe([*target, *used_columns]):
         log.info(f"Read {types}. --categorical and --numeric change that.")
     extraction = cohort.extraction()
-    # A saved model brings its own settings, and compares them with the features itself.
-    return (
-        cohort if settings.apply else replace(cohort, settings=as_extracted(settings, extraction))
-    )
+    if settings.apply:  # A saved model brings its own settings, and compares them itself.
+        return cohort
+    for name in settings.covariates:
+        _require_removable(cohort, name)
+    return replace(cohort, settings=as_extracted(settings, extraction))
+
+
+def _require_removable(cohort: Cohort, name: str) -> None:
+    """Refuse a covariate that would be reported as removed, though nothing could be."""
+    if cohort.phenotypes.is_numeric(name):
+        return
+    values = cohort.phenotypes.categories(name)[list(cohort.subjects)]
+    if not values[values != ""].duplicated().any():
+        raise DataError(
+            f"--covariates {name}: it holds no numbers, and no two subjects share a category "
+            f"({listing(values[values != ''], 3) or 'it is empty'}). Correct the column, or give "
+            f"--numeric {name}."
+        )
 
 
 def _find_files(store: FeatureStore, settings: Settings) -> dict[str, list[StoredFile]]:
