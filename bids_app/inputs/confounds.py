@@ -65,6 +65,8 @@ class Confounds:
 
     def regressors(self, denoise: Sequence[str], notes: list[str]) -> dict[str, Array]:
         """The columns that presets and names stand for, centred, with gaps at their mean."""
+        if unmatched := [word for word in denoise if "*" in word and not self.matching(word)]:
+            notes.append(f"--denoise {' '.join(unmatched)} matches no confound.")
         names = dict.fromkeys(column for word in denoise for column in self._expand(word))
         columns = {name: self._column(name) for name in names}
         if absent := [name for name, values in columns.items() if values is None]:
@@ -98,7 +100,7 @@ class Confounds:
         names = [name for name in self.table if re.fullmatch(r"a_comp_cor_\d+", name)]
         sidecar = sidecar_of(self.path)
         if sidecar.exists() or sidecar.is_symlink():
-            about = read_json(sidecar)
+            about = {k: v for k, v in read_json(sidecar).items() if isinstance(v, dict)}
             names = [name for name in names if about.get(name, {}).get("Mask") == "combined"]
         elif len(names) > COMPCOR_COMPONENTS:
             raise DataError(f"{sidecar} is missing: only it tells the CompCor masks apart.")

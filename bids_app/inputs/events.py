@@ -20,6 +20,10 @@ UNNAMED = "trial"
 MAX_OUTSIDE_SHARE = 0.25
 #: An event may begin this long before the scan (s): dummy volumes, and the response's length.
 MAX_EARLY = 60.0
+#: Durations this long are milliseconds if they would overlap this deep throughout the run.
+MIN_MILLISECONDS, MAX_OVERLAP = 50, 10
+#: Events, if there are over ``MIN_EVENTS``, are expected to reach this share of the run.
+MIN_SPAN, MIN_EVENTS = 0.6, 10
 #: Events that cover this share of their span leave no baseline.
 FULL_COVERAGE = 0.95
 _REST_LIKE = re.compile(r"rest(ing)?|blank|fix(ation)?(cross)?|crosshair|baseline|iti|isi", re.I)
@@ -103,8 +107,18 @@ def within_run(trials: pd.DataFrame, seconds: float, path: Path, notes: list[str
             f"{path}: {early.sum()} of {len(early)} events end long before the run begins (the "
             f"first at {onsets.min():g} s). Check --onsets."
         )
-    if len(trials) > 2 and trials["duration"].median() > seconds:
-        raise DataError(f"{path}: most events outlast the run. Write durations in seconds.")
+    typical = trials["duration"].median()
+    piled_up = typical >= MIN_MILLISECONDS and typical * len(trials) > MAX_OVERLAP * seconds
+    if len(trials) > 2 and (typical > seconds or piled_up):
+        raise DataError(
+            f"{path}: most events outlast the run or many other events, at {typical:g} s each. "
+            "Write durations in seconds."
+        )
+    if len(trials) > MIN_EVENTS and (onsets + trials["duration"]).max() < MIN_SPAN * seconds:
+        notes.append(
+            f"The events end within the first {MIN_SPAN:.0%} of the run. Check that onsets are in "
+            "seconds, not volumes or minutes, and check the sidecar's RepetitionTime."
+        )
     if late.any():
         notes.append(f"{counted(late.sum(), 'event')} after the scan's end: left out.")
     if trials.duplicated().any():

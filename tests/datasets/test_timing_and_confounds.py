@@ -150,3 +150,18 @@ def test_confounds_that_do_not_fit_the_run(extract, small):
     assert "Did you mean 'csf'" in extract(small, "--denoise", "csff", expect=65).said
     edit_table(path := one(small, "*run-2*timeseries.tsv"), lambda table: table[2:])
     assert f"{path} has 78 rows, but the image has 80" in extract(small, *GLM, expect=65).said
+
+
+def test_onsets_in_volumes_are_pointed_out(extract, small):
+    assert "not volumes" not in extract(small, *GLM).said
+    change_numbers(one(small, "*run-1_events.tsv"), lambda t: t.assign(onset=t["onset"] / 2))
+    assert "not volumes" in extract(small, *GLM).said
+
+
+def test_short_durations_in_milliseconds_are_refused(extract, small):
+    change_numbers(one(small, "*run-1_events.tsv"), lambda t: t.assign(duration=100))
+    assert "Write durations in seconds" in extract(small, *GLM, expect=65).said
+
+
+def test_a_wildcard_that_matches_no_confound_is_pointed_out(extract, small):
+    assert "trnas_* matches no confound" in extract(small, *GLM, "--denoise", "trnas_*").said
