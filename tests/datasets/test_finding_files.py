@@ -183,3 +183,9 @@ def test_analyses_that_extract_differently_each_get_their_features(extract, smal
     assert {"a", "b"} < made.conditions() and record["settings"]["low_pass_hz"] == 0.2
     config.write_text("features = 'glm'\n[[analysis]]\n[[analysis]]\nsmoothing_fwhm = 9")
     assert "differ in --smoothing-fwhm" in extract(small, "--config", config, expect=64).said
+
+
+def test_events_under_another_name_are_named(extract, small):
+    rename(small / "sub-01", "*events.tsv", "_run-", "_acq-mb_run-")
+    said = extract(small, *GLM, expect=66).said
+    assert "acq-mb_run-1_events.tsv does not apply to the run sub-01_task-stopsignal_run-1" in said

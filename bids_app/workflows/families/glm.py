@@ -1,5 +1,6 @@
 """Effect maps of conditions and contrasts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -22,6 +23,7 @@ from bids_app.inputs.events import fills_run
 from bids_app.inputs.images import resample
 from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
 from bids_app.inputs.selection import choose_space
+from bids_app.outputs.names import subject_files
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
 from bids_app.workflows.families import maps
@@ -110,11 +112,32 @@ def contrast_weights(design: Design, data: RunData) -> dict[str, Array]:
     return contrasts
 
 
+def check_events(data: RunData) -> None:
+    """Refuse or note, before any voxel is read, what the run's conditions and contrasts lack."""
+    if data.trials is not None:
+        design = data.design()
+        check_task_design(design, data)
+        contrast_weights(design, data)
+
+
+def write_design(design: Design, writer: Writer) -> None:
+    writer.about(
+        {}, Conditions=list(design.conditions), VarianceInflation=design.variance_inflation
+    ).table("design", ResultTable(design.columns, "The design matrix, a row for each volume."))
+
+
 def events_obstacle(family: str, runs: Sequence[Run]) -> ExpectedError | None:
     if any(run.events for run in runs):
         return None
+    first, task = runs[0], f"task-{runs[0].entities.get('task')}"
+    for path in subject_files(first.roots["raw"], first.entities["sub"]):
+        if re.search(f"_{task}_(.*_)?events", path.name, re.IGNORECASE):
+            return MissingInputError(
+                f"{path} does not apply to the run {first.name}, and {family} needs events. Name "
+                f"it {first.name}_events.tsv."
+            )
     return MissingInputError(
-        f"task-{runs[0].entities.get('task')} has no events.tsv, which {family} needs. BIDS_DIR "
+        f"{task} has no events.tsv, which {family} needs. BIDS_DIR "
         "must be the raw dataset, or have it in sourcedata/raw (DataLad: datalad get -n "
         "sourcedata/raw)."
     )
@@ -134,10 +157,7 @@ class GlmFamily(Family):
         return events_obstacle(self.name, runs)
 
     def check(self, data: RunData) -> None:
-        if data.trials is not None:
-            design = data.design()
-            check_task_design(design, data)
-            contrast_weights(design, data)
+        check_events(data)
 
     def sampling(self, data: RunData) -> Sampling | None:
         return None if data.trials is None else Sampling(data.mask, self.settings.smoothing_fwhm)
@@ -146,9 +166,7 @@ class GlmFamily(Family):
         if data.trials is None:
             return None
         design, series = data.design(), bold.series[self.name]
-        writer.about(
-            {}, Conditions=list(design.conditions), VarianceInflation=design.variance_inflation
-        ).table("design", ResultTable(design.columns, "The design matrix, a row for each volume."))
+        write_design(design, writer)
         if not (contrasts := contrast_weights(design, data)):
             return None
         weights = np.array(list(contrasts.values()))

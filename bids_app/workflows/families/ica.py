@@ -29,7 +29,7 @@ from bids_app.outputs.writer import Writer
 from bids_app.settings.model import Settings
 from bids_app.workflows.families import ica_files, maps
 from bids_app.workflows.families.base import Family, Request, require_freedom
-from bids_app.workflows.families.glm import check_task_design, contrast_weights
+from bids_app.workflows.families.glm import check_events, contrast_weights, write_design
 from bids_app.workflows.families.ica_loading import load_block
 from bids_app.workflows.group.naming import name_analyses
 
@@ -65,10 +65,7 @@ class IcaFamily(Family):
 
     def check(self, data: RunData) -> None:
         require_freedom(self._denoising(data), data)
-        if data.trials is not None:
-            design = data.design()
-            check_task_design(design, data)
-            contrast_weights(design, data)
+        check_events(data)
         if self.settings.ica_maps:
             components.count_maps(self.settings.ica_maps, data.grid.space)
 
@@ -95,12 +92,7 @@ class IcaFamily(Family):
         ica_files.write_maps(writer, series.voxels, bases, betas)
 
         if design.conditions:
-            about = {
-                "Conditions": [*design.conditions],
-                "VarianceInflation": design.variance_inflation,
-            }
-            table = ResultTable(design.columns, "The design of the least-squares effect maps.")
-            writer.about({"desc": "ica"}, **about).table("design", table)
+            write_design(design, writer.about({"desc": "ica"}))
 
         covariates = {f"task_{name}": values for name, values in design.conditions.items()}
         if data.confounds and (motion := data.confounds.motion) is not None:
