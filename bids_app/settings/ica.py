@@ -15,7 +15,8 @@ class IcaOptions(OptionGroup):
 
     ica_components: int = option(
         30,
-        "Independent components. The participant level keeps 1.5 times as many of each run.",
+        "Independent components. The participant level keeps 1.5 times as many of each run, and "
+        "its number is the group level's default.",
         "N",
         ge=2,
         le=MAX_COMPONENTS,

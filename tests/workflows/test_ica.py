@@ -282,3 +282,9 @@ def test_the_stored_betas_are_ordinary_least_squares_and_not_the_glms(command, s
     expected = effect[inside] * mean[inside] / mean[inside].mean()
     np.testing.assert_allclose(beta[inside], expected, rtol=5e-3, atol=1e-4)
     assert "no glm features" in command(*study, "group", "--features", "glm", expect=66).err
+
+
+def test_the_group_level_takes_the_participant_level_s_number_of_components(study, analyse):
+    options = ("--features", "ica", *FAST[len(ICA) :])
+    assert analyse(*study, *options).metrics["ica"]["components"] == 10
+    assert analyse(*study, *options, "--ica-components", "12").metrics["ica"]["components"] == 12

@@ -32,6 +32,8 @@ def as_extracted(settings: Settings, extraction: Mapping[str, Mapping[str, Any]]
         for name, (first, *rest) in recorded.items()
         if name != "stats_model" and all(value == first for value in rest)
     }
+    if "ica" in extraction and "ica_components" not in settings.model_fields_set:
+        agreed["ica_components"] = extraction["ica"]["ica_components"]
     typed = Settings(**agreed)
     return settings.but(**{name: getattr(typed, name) for name in agreed})
 
