@@ -16,16 +16,17 @@ from bids_app.settings.options import split_assignment
 from bids_app.validation.plan import TEST_SET, deal
 from bids_app.workflows.families.base import run_label
 from bids_app.workflows.families.maps import condition_names, condition_of
-from bids_app.workflows.group.cohort import Cohort
+from bids_app.workflows.group.cohort import USUAL_TARGETS, Cohort
 from bids_app.workflows.group.matching import Matching, matched_rows
 from bids_app.workflows.group.trials import trial_rows
 
-USUAL_TARGETS = ("group", "diagnosis")
 MAX_CLASSES = 20
 MIN_PER_CLASS = 3
 MIN_FOR_A_NUMBER = 6
 _CONTROL_LIKE = re.compile(
-    r".*(control|healthy|comparison|placebo|typical).*|hc|ctrl?|ctl|con|cn|nc|tdc?|no|none|false|0",
+    r"(?!(a|un|non|not)[-_ ]?(control|healthy|typical))"
+    r"(.*(control|healthy|comparison|placebo|typical).*|(non|never)[-_ ].*"
+    r"|normal|never|sham|hc|hv|nd|nt|ctrl?|ctl|con|cn|nc|tdc?|no?|none|false|0)",
     re.IGNORECASE,
 )
 
