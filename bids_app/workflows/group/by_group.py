@@ -13,6 +13,7 @@ from bids_app.core.labels import to_labels
 from bids_app.core.parallel import Workers
 from bids_app.validation.compression import compress
 from bids_app.validation.group_comparison import Grouping
+from bids_app.workflows.group.characteristics import describe_subjects
 from bids_app.workflows.group.cohort import Cohort
 from bids_app.workflows.group.comparison import compare_groups
 from bids_app.workflows.group.parts import Part, side_by_side, working_on
@@ -65,6 +66,8 @@ def decode_by_group(cohort: Cohort, workers: Workers) -> Result:
     problem = pose(whole, samples)
     problem = replace(problem, samples=compress(problem.samples, problem.pipeline))
     findings = _describe(whole, grouped_by.name, parts)
+    subjects = whole.rows.assign(label=groups).drop_duplicates("participant_id", ignore_index=True)
+    findings.add(describe_subjects(replace(whole, target=grouped_by, rows=subjects)))
     grouping = Grouping(problem, groups[training])
     findings.add(compare_groups(grouping, list(studies), probabilities, cohort.settings, workers))
     return Result(findings, models)

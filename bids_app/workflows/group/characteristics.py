@@ -45,7 +45,10 @@ Groups = Mapping[str, Array]
 
 
 def describe_groups(outcome: Outcome) -> Findings:
-    study = outcome.study
+    return describe_subjects(outcome.study)
+
+
+def describe_subjects(study: Study) -> Findings:
     subjects = study.rows.drop_duplicates("participant_id")
     comparisons = dict(_comparisons(study, subjects))
     rows = [
