@@ -64,7 +64,7 @@ def _side_by_side(here: Results, analyses: Analyses) -> Iterator[Block]:
     for name, results in analyses.items():
         metrics, parts = results.metrics, parts_of(results.metrics)
         result = opening.answer(metrics)
-        if len(parts) == 1:
+        if len(parts) == 1 and not opening.trained_on(metrics):
             main, split = parts[0].main_metric, parts[0].headline
             result = (
                 f"{capital(metric_name(main))} {estimate(metrics[split][main])}, {SPLITS[split]}"
@@ -91,7 +91,7 @@ def _accuracies(here: Results, analyses: Analyses) -> Iterator[Block]:
     """A chart for each metric and level of chance."""
     charts: dict[tuple[str, float | None], list[Estimate]] = {}
     for name, results in analyses.items():
-        for part in parts_of(results.metrics):
+        for part in [] if opening.trained_on(results.metrics) else parts_of(results.metrics):
             metric, label = part.main_metric, ": ".join(filter(None, [name, part.label]))
             charts.setdefault((metric, part.chance(metric)), []).extend(
                 Estimate(label, own[metric]["value"], own[metric]["ci"], SPLITS[split])

@@ -1,11 +1,12 @@
 """The TRIPOD+AI checklist, filled in as far as an analysis's results can."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from bids_app.reports.blocks import Table
 from bids_app.reports.manuscript import as_markdown
 from bids_app.reports.sections.evaluations import Part, parts_of
-from bids_app.reports.sections.opening import answer, question
+from bids_app.reports.sections.opening import answer, question, trained_on
 from bids_app.reports.wording import MODELS, capital, features_in_words, metric_name, number, series
 from bids_app.reports.written import NotWrittenError, Results
 
@@ -108,10 +109,23 @@ def _known(results: Results, part: Part) -> dict[str, str]:
     }
 
 
+def _of_applied(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """What differs where a saved model was evaluated, and none was developed."""
+    model, seen = metrics["applied"]["model"], trained_on(metrics)
+    overlap = f" Of the subjects, {seen} had trained it." if seen else ""
+    return {
+        "12a": f"Used only to evaluate the saved model {model}.{overlap}",
+        "12b": "As the saved model prescribes; nothing was fitted to these data.",
+        "12c": f"None was developed here; see the analysis that trained {model}.",
+        "22": f"The folder of the saved model {model} holds all that prediction needs.",
+    }
+
+
 def checklist(results: Results) -> Iterator[Table]:
     if not (parts := parts_of(results.metrics)):
         raise NotWrittenError
     known = _known(results, parts[0])
+    known |= _of_applied(results.metrics) if "applied" in results.metrics else {}
     rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in ITEMS.items()]
     header = ("item", "topic", "known from the analysis", "for the author")
     yield Table("TRIPOD+AI checklist", SOURCE, header, rows, folded=True)

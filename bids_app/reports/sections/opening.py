@@ -10,6 +10,7 @@ from bids_app.reports.wording import (
     capital,
     estimate,
     features_in_words,
+    fixed,
     is_known,
     metric_name,
     p_clause,
@@ -100,12 +101,25 @@ def _below_alpha(p: float | None) -> bool:
     return p is not None and p <= ALPHA
 
 
+def trained_on(metrics: Mapping[str, Any]) -> int:
+    """How many of the subjects are known to have trained the model that was applied to them."""
+    return metrics.get("applied", {}).get("n_trained_on", 0)
+
+
 def _single_answer(part: Part) -> str:
     main = _headline(part)
-    where = "In the independent test set" if part.headline == "test" else "In cross-validation"
+    where = "In cross-validation"
+    if part.headline == "test":
+        size = counted(part.metrics["n_test_subjects"], "subject")
+        where = f"In the independent test set of {size}"
     if not is_known(main["value"]):
         return f"{where} a class is absent, so there is no score."
     name = metric_name(part.main_metric) if part.classes else "the correlation with the truth"
+    if seen := trained_on(part.metrics):
+        return (
+            f"The model was trained on {seen} of these subjects, so {name}, "
+            f"{fixed(main['value'])}, says nothing about new ones."
+        )
     verdict = "better than" if _below_alpha(main["p"]) else "not shown to be better than"
     verdict = verdict if is_known(main["p"]) else "untested against"
     sentence = f"{where}, {name} was {estimate(main)}, {verdict} chance"
@@ -137,7 +151,9 @@ def threats(metrics: Mapping[str, Any]) -> str:
             if tested
             else "there was no independent test set"
         )
-    if "applied" in metrics:
+    if trained_on(metrics):
+        found.append("this is no independent test")
+    elif "applied" in metrics:
         found.append("the result holds only if the model was not trained on these subjects")
     if "timeseries" in metrics:
         found.append("each model holds for its own subject only")
