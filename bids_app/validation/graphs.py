@@ -1,7 +1,7 @@
 """Groups' graphs: penalties by held-out subjects' likelihood, and the edges that differ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.progress import track
 from bids_app.core.samples import Target
 from bids_app.models.graph_likelihood import fit_graph, log_likelihoods, mean_correlation
-from bids_app.models.precision import Penalty, partial_correlations
+from bids_app.models.precision import Penalty, Solution, partial_correlations
 from bids_app.models.ranking import explained_shares, label_directions
 from bids_app.validation.plan import Split
 
@@ -20,21 +20,22 @@ SEARCH_GAP, FINAL_GAP = 2e-4, 1e-6
 STEP, MAX_STEPS = 2**0.5, 10
 #: A step must gain this much log likelihood for each node.
 LEAST_GAIN = 2e-5
+#: The least tau that gives a sparser graph is found to within this factor.
+TAU_PRECISION = 1.1
 
 
-@dataclass(frozen=True)
-class Merit:
-    """Held-out subjects' mean log density of a volume, and the mean edges of the folds' graphs."""
-
-    log_likelihood: float
-    edges: float
-
-
-def _held_out_fit(shared: tuple[Array, Penalty], item: tuple[Array, Array]) -> tuple[float, float]:
+def _held_out_fit(shared: tuple[Array, Penalty], item: tuple[Array, Array]) -> float:
+    """Penalties are sized for the whole group, and grow with the noise of fewer subjects."""
     (correlations, penalty), (train, test) = shared, item
+    noise = np.sqrt(1 + len(test) / len(train))
+    penalty = replace(penalty, rho=penalty.rho * noise, tau=penalty.tau * noise)
     precision = fit_graph(correlations[train], penalty, SEARCH_GAP).precision
-    edges = (np.count_nonzero(precision) - len(precision)) / 2
-    return log_likelihoods(precision, correlations[test]).sum(), edges
+    return log_likelihoods(precision, correlations[test]).sum()
+
+
+def _graph_of_rows(shared: tuple[Array, Penalty], rows: Array) -> Solution:
+    correlations, penalty = shared
+    return fit_graph(correlations[rows], penalty, FINAL_GAP)
 
 
 @dataclass
@@ -48,22 +49,38 @@ class PenaltySearch:
     labels: Array
     splits: Sequence[Split]
     workers: Workers = SERIAL
-    tried: dict[Penalty, Merit] = field(default_factory=dict)
+    tried: dict[Penalty, float] = field(default_factory=dict)
+    counted: dict[Penalty, float] = field(default_factory=dict)
+
+    @property
+    def _groups(self) -> list[Array]:
+        return [self.labels == label for label in np.unique(self.labels)]
+
+    def graphs(self, penalty: Penalty) -> list[Solution]:
+        """Each group's graph, from all its subjects."""
+        return list(self.workers.map(_graph_of_rows, (self.correlations, penalty), self._groups))
+
+    def edges(self, penalty: Penalty) -> float:
+        """The mean number of edges of the groups' graphs."""
+        if penalty not in self.counted:
+            entries = [np.count_nonzero(one.precision) for one in self.graphs(penalty)]
+            self.counted[penalty] = float(np.mean(entries) - self.correlations.shape[1]) / 2
+        return self.counted[penalty]
 
     def score(self, penalty: Penalty) -> float:
+        """Held-out subjects' mean log density of a volume."""
         if penalty not in self.tried:
             rows = [
                 (split.train[own[split.train]], split.test[own[split.test]])
                 for split in self.splits
-                for own in (self.labels == label for label in np.unique(self.labels))
+                for own in self._groups
             ]
             rows = [(train, test) for train, test in rows if len(train) and len(test)]
             fits = self.workers.map(_held_out_fit, (self.correlations, penalty), rows)
             what = f"Graphs with the penalties {penalty.rho:.2g} and {penalty.tau:.2g}"
-            total, edges = np.sum(list(track(fits, len(rows), what)), axis=0).tolist()
             subjects = sum(len(test) for _, test in rows)
-            self.tried[penalty] = Merit(total / subjects, edges / len(rows))
-        return self.tried[penalty].log_likelihood
+            self.tried[penalty] = float(sum(track(fits, len(rows), what))) / subjects
+        return self.tried[penalty]
 
     def lasso(self, start: float, rhos: Sequence[float] = ()) -> Penalty:
         """The most likely of ``rhos``, or else the peak that is climbed from ``start``."""
@@ -87,20 +104,43 @@ class PenaltySearch:
         """The most likely penalty with ``tau`` among those that give fewer edges than ``lasso``.
 
         Likelihood alone would use tau as a ridge, and keep every node with many faint edges. If no
-        penalty gives fewer edges, it is the most likely of all.
+        penalty that is tried gives fewer edges, it is the most likely of them.
         """
-        tried, bar = [], self.score(lasso)
-        for rho in rhos or (lasso.rho, lasso.rho / STEP, lasso.rho / 2):
-            # Chance gives a row of correlations a dual norm that grows like this with the nodes.
-            first = float(lasso.rho) * self.correlations.shape[1] ** (1 - 1 / p) / 16
-            before = bar
-            for tau in taus or [first * STEP**step for step in range(MAX_STEPS)]:
-                tried.append(Penalty(rho, tau, p))
-                if (score := self.score(tried[-1])) < min(before, bar) and tau > first and not taus:
-                    break
-                before = score
-        most = self.tried[lasso].edges
-        return max([one for one in tried if self.tried[one].edges < most] or tried, key=self.score)
+
+        def merit(penalty: Penalty) -> tuple[bool, float]:
+            return self.edges(penalty) < self.edges(lasso), self.score(penalty)
+
+        every = sorted(rhos, reverse=True) or [float(lasso.rho) / STEP**step for step in range(3)]
+        if taus:
+            return max((Penalty(rho, tau, p) for rho in every for tau in taus), key=merit)
+        # Chance gives a row of correlations a dual norm that grows like this with the nodes.
+        first = float(lasso.rho) * self.correlations.shape[1] ** (1 - 1 / p) / 16
+        found: list[Penalty] = []
+        for rho in every:
+            found.append(self._best_tau(Penalty(rho, first, p), lasso))
+            if not rhos and merit(found[-1]) < max(map(merit, found)):
+                break
+        return max(found, key=merit)
+
+    def _best_tau(self, start: Penalty, lasso: Penalty) -> Penalty:
+        """Raise tau until there are fewer edges than ``lasso`` has, and on while that is likelier.
+
+        Nuisance nodes go within a narrow range of tau, past which it only shrinks the true edges.
+        Steps would overshoot that range, so it is bisected. Where no node is a nuisance, the
+        likelihood falls below the lasso's while the graph is still dense, and the search ends.
+        """
+        low = high = start
+        while self.edges(high) >= max(self.edges(lasso), 1):
+            if high != low and self.score(high) < min(self.score(low), self.score(lasso)):
+                return low
+            low, high = high, replace(high, tau=2 * high.tau)
+        while high.tau / low.tau > TAU_PRECISION:
+            middle = replace(high, tau=(low.tau * high.tau) ** 0.5)
+            low, high = (low, middle) if self.edges(middle) < self.edges(lasso) else (middle, high)
+        least = LEAST_GAIN * self.correlations.shape[1]
+        while self.score(larger := replace(high, tau=high.tau * STEP)) > self.score(high) + least:
+            high = larger
+        return high
 
 
 def edge_influences(correlations: Array, precision: Array) -> Array:

@@ -53,7 +53,7 @@ def test_a_larger_group_does_not_win_for_its_size():
 
 @pytest.mark.parametrize("p", [2, np.inf])
 def test_variable_selection_drops_nuisance_nodes(p):
-    truth, false_edges, likelihoods = module(50, 15, 0.3), [], []
+    truth, false_edges, likelihoods, nuisances = module(50, 15, 0.3), [], [], []
     for seed in range(3):
         train, test = np.split(subjects(truth, 112, 40, np.random.default_rng(seed)), [12])
         search = PenaltySearch(train, np.zeros(12), Plan(folds=3).splits({"unit": np.arange(12)}))
@@ -63,10 +63,25 @@ def test_variable_selection_drops_nuisance_nodes(p):
         ]
         false_edges.append([np.count_nonzero(graph[truth == 0]) // 2 for graph in graphs])
         likelihoods.append([log_likelihoods(graph, test).mean() for graph in graphs])
-    by_lasso, by_selection = np.sum(false_edges, axis=0)
-    assert by_selection < by_lasso / 4
-    # The largest entry's norm suits a module of equal edges; the Euclidean one only breaks even.
-    assert np.diff(likelihoods).min() > (0 if p == np.inf else -0.1)
+        nuisances.append(partial_correlations(graphs[1])[15:].any(axis=1).sum())
+    assert np.diff(false_edges).max() < 0
+    assert np.diff(likelihoods).min() > 0
+    assert max(nuisances) < 35 / 2
+
+
+def test_the_chosen_penalty_suits_all_subjects_not_the_fewer_of_a_fold():
+    train, test = np.split(subjects(module(100, 15, 0.3), 112, 40, np.random.default_rng(0)), [12])
+    search = PenaltySearch(train, np.zeros(12), Plan(folds=3).splits({"unit": np.arange(12)}))
+    rho = search.lasso(usual_penalty(100, 12 * 40)).rho
+    graphs = [fit_graph(train, Penalty(rho * 2**step), 1e-6).precision for step in (-0.5, 0, 0.5)]
+    assert np.argmax([log_likelihoods(graph, test).mean() for graph in graphs]) == 1
+
+
+def test_selection_drops_nothing_where_every_node_matters():
+    train = subjects(module(15, 15, 0.5), 12, 200, np.random.default_rng(0))
+    search = PenaltySearch(train, np.zeros(12), Plan(folds=3).splits({"unit": np.arange(12)}))
+    lasso = search.lasso(usual_penalty(15, 12 * 200))
+    assert search.score(search.selection(lasso, 2)) > search.score(lasso) - 0.05
 
 
 def test_influence_is_the_first_order_change_of_the_partial_correlations():

@@ -13,7 +13,6 @@ from bids_app.core.progress import log
 from bids_app.models.graph_likelihood import common_regions, fit_graph
 from bids_app.models.precision import Penalty, Solution, partial_correlations, usual_penalty
 from bids_app.validation.graphs import (
-    FINAL_GAP,
     SEARCH_GAP,
     PenaltySearch,
     edge_influences,
@@ -45,9 +44,11 @@ def describe_graphs(outcome: Outcome) -> Findings:
     lasso, norm = search.lasso(rho, settings.graph_penalty), float(settings.selection_norm)
     selection = search.selection(lasso, norm, settings.graph_penalty, settings.selection_penalty)
     chosen = {"lasso": lasso, "selection": selection}
-    items = [(penalty, label) for penalty in chosen.values() for label in range(len(classes))]
-    solved = outcome.workers.map(_graph_of_class, (correlations, problem.labels), items)
-    graphs = dict(zip([(m, group) for m in chosen for group in classes], solved, strict=True))
+    graphs = {
+        (method, group): solution
+        for method, penalty in chosen.items()
+        for group, solution in zip(classes, search.graphs(penalty), strict=True)
+    }
 
     findings, methods = Findings(), {}
     for method, penalty in chosen.items():
@@ -61,8 +62,10 @@ def describe_graphs(outcome: Outcome) -> Findings:
             f"Graphs of {len(names)} nodes by {METHODS[method]} connect: {sizes} (held-out log "
             f"likelihood {search.score(penalty):.2f})."
         )
-    if search.tried[selection].edges >= search.tried[lasso].edges:
-        findings.summary.append("No selection penalty that was tried gave a sparser graph.")
+    if all(own["connected_nodes"] == len(names) for own in methods["selection"]["groups"].values()):
+        findings.summary.append(
+            "Variable selection dropped no node. A larger --selection-penalty would."
+        )
     if not all(solution.converged for solution in graphs.values()):
         findings.warnings.append("A group's graph did not converge. Raise --graph-penalty.")
     findings.metrics["graphs"] = {
@@ -79,11 +82,6 @@ def describe_graphs(outcome: Outcome) -> Findings:
     pooled = fit_graph(correlations, Penalty(rho), SEARCH_GAP).precision
     _add_differences(findings, outcome, edge_influences(correlations, pooled), by_class, names)
     return findings
-
-
-def _graph_of_class(shared: tuple[Array, Array], item: tuple[Penalty, int]) -> Solution:
-    (correlations, labels), (penalty, label) = shared, item
-    return fit_graph(correlations[labels == label], penalty, FINAL_GAP)
 
 
 def _scored(search: PenaltySearch, penalty: Penalty) -> dict[str, Any]:
@@ -125,14 +123,14 @@ def _penalties(search: PenaltySearch, chosen: dict[str, Penalty]) -> ResultTable
     rows = [
         {"method": "selection" if one.tau else "lasso"}
         | _scored(search, one)
-        | {"edges": search.tried[one].edges, "chosen": one in chosen.values()}
+        | {"edges": search.counted.get(one, np.nan), "chosen": one in chosen.values()}
         for one in sorted(search.tried, key=lambda one: (one.tau, one.rho))
     ]
     meanings = {
         "log_likelihood": "The mean log density of a held-out subject's volume in their group.",
-        "edges": "The mean number of edges of the graphs that were fitted to choose it.",
+        "edges": "The mean number of edges of the groups' graphs, where the search needed it.",
     }
-    return ResultTable(rows, "Every penalty that was tried.", meanings)
+    return ResultTable(rows, "Every penalty that was scored on held-out subjects.", meanings)
 
 
 def _add_differences(
