@@ -44,8 +44,11 @@ class LinearSvm(LinearLearner):
         """Dual coefficients ``(rows, n_scores)`` and intercepts ``(n_scores,)``."""
         if self.target.numeric:
             mean, spread = labels.mean(), labels.std() or 1.0
-            dual, intercept = self._machine(SVR, gram, (labels - mean) / spread)
-            return spread * dual[:, None], np.array([mean + spread * intercept])
+            # In the features' own units, C = 1 interpolates, and the errors explode when there
+            # are about as many features as rows. So C is for rows of unit mean square length.
+            scale = np.trace(gram) / len(gram) or 1.0
+            dual, intercept = self._machine(SVR, gram / scale, (labels - mean) / spread)
+            return spread / scale * dual[:, None], np.array([mean + spread * intercept])
         binary = self.target.n_scores == 2
         duals, intercepts = [], []
         for positive in range(binary, self.target.n_scores):

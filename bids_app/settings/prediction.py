@@ -23,7 +23,11 @@ class PredictionOptions(OptionGroup):
     )
     model: str = option("ridge", f"One of: {', '.join(MODELS)}.")
     svm_c: tuple[PositiveFloat, ...] = option(
-        (1.0,), "The SVM's C. Several values are tuned inside each fold.", "C", min_length=1
+        (1.0,),
+        "The SVM's C; for a number, with the target and the rows scaled to unit variance. Several "
+        "values are tuned inside each fold.",
+        "C",
+        min_length=1,
     )
     covariates: tuple[str, ...] = option(
         (), "Columns to regress out of the features, fitted in each fold.", "COL"
@@ -51,7 +55,9 @@ class ValidationOptions(OptionGroup):
 
     cv: Literal["kfold", "leave-one-out"] = option("kfold", "The cross-validation scheme.")
     cv_unit: Literal["subject", "pair", "site", "run"] = option(
-        "subject", "What is held out together. 'run' is for --decode."
+        "subject",
+        "What is held out together. 'run' is for --decode. With --match or --pair, the default is "
+        "'pair'.",
     )
     folds: int = option(5, "Folds of k-fold cross-validation.", "N", ge=2)
     repeats: int = option(10, "Repeats of k-fold cross-validation.", "N", ge=1, le=1000)

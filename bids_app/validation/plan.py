@@ -78,10 +78,13 @@ class Plan:
         row itself, or its pair if both members always share their label, as twins may."""
         nowhere = np.zeros(len(labels), dtype=int)
         blocks = codes(table[self.exchange]) if self.exchange else nowhere
-        if self.exchange != "pair" or varies_within(blocks, labels):
+        if self.exchange != "pair":
             return blocks, labels, np.arange(len(labels))
+        sites = codes(table.get("site", nowhere))
+        if varies_within(blocks, labels):  # A pair that spans sites keeps its labels.
+            return codes(blocks * len(labels) + sites), labels, np.arange(len(labels))
         first = np.unique(blocks, return_index=True)[1]
-        return codes(table.get("site", nowhere))[first], labels[first], blocks
+        return sites[first], labels[first], blocks
 
     def inner(self) -> "Plan":
         """The plan for tuning and calibration within a training set."""

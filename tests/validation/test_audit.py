@@ -179,3 +179,9 @@ def test_several_classes_are_scored_as_scikit_learn_scores_them():
         ("balanced_accuracy", balanced_accuracy_score),
     ):
         assert ours[name][0] == pytest.approx(theirs(labels, scores.argmax(axis=1)))
+
+
+def test_a_pair_that_spans_sites_keeps_its_labels():
+    table = {"pair": np.arange(8) // 2, "site": np.array(list("aaaaabab"))}
+    permuted = Plan(exchange="pair").labellings(table, np.arange(8) % 2, range(1, 30))
+    assert (permuted.std(axis=0) > 0).tolist() == [True] * 4 + [False] * 4

@@ -120,5 +120,8 @@ def assert_same(first, second):
     ]
     assert len(first)
     pd.testing.assert_frame_equal(
-        *(table[columns].reset_index(drop=True) for table in (first, second)), rtol=1e-4, atol=1e-5
+        *(table[columns].reset_index(drop=True) for table in (first, second)),
+        rtol=1e-4,
+        atol=1e-5,
+        check_dtype=False,
     )

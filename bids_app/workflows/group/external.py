@@ -58,9 +58,11 @@ def validate_externally(cohort: Cohort, workers: Workers) -> Result:
     findings.add(audit_study(study, applied.samples, {"test": test}))
     pairs = zip(study.rows["participant_id"], applied.unusual, strict=True)
     unusual = {subject: reason for subject, reason in pairs if reason}
+    seen = _training_subjects(settings.apply, cohort)
     findings.metrics["applied"] = {
         "model": model.settings["name"],
         "n_training_subjects": model.training["n_subjects"],
+        "n_trained_on": len(seen),
         "unlike_training": unusual,
     }
     if unusual:
@@ -68,7 +70,7 @@ def validate_externally(cohort: Cohort, workers: Workers) -> Result:
             f"{len(unusual)} of {len(cohort.subjects)} subjects are unlike the training data: "
             f"{listing((f'{subject} ({reason})' for subject, reason in unusual.items()), 3)}."
         )
-    if seen := _training_subjects(settings.apply, cohort):
+    if seen:
         findings.warnings.append(
             f"This is no independent test: {listing(seen, 5)} trained the model. Leave them out "
             "with --include or --exclude."

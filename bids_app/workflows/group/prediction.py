@@ -127,8 +127,8 @@ def explain(outcome: Outcome) -> Findings:
     findings.add(describe_harmonisation(outcome))
     if not problem.plan.can_permute(problem.samples.table, problem.labels):
         findings.warnings.append(
-            f"There is no p value: {problem.target.name} never varies within a site, so no test "
-            "can tell it from the site."
+            f"There is no p value: subjects who may be exchanged, within a site, never differ in "
+            f"{problem.target.name}. No test can tell it from the site."
         )
     findings.maps += results.model_maps(problem.pipeline, outcome.final, outcome.prepared)
     folds = [model.parts["learner"] for model in outcome.cv.models]
