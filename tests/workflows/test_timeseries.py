@@ -178,6 +178,8 @@ def test_the_group_level_averages_its_subjects(tmp_path, command, analyse):
     mean = group.metrics["timeseries"]["accuracy"]["elastic_net"]
     assert mean["value"] == pytest.approx(np.tanh(np.arctanh(group.table("subjects")["r"]).mean()))
     assert mean["p"] == pytest.approx(1 / 2**7, abs=0.008)
+    ran = [group.metrics["timeseries"][key] for key in ("source", "schemes", "n_tested")]
+    assert ran == ["recording", ["runs"], 0]
     share = volume(group.folder, "*stat-selection*.nii.gz")
     assert share[6:30].mean() > 0.95 > 0.2 > share[36:].mean()
     unrelated = analyse(bids_dir, out, "--predict-timeseries", "other")

@@ -122,7 +122,9 @@ def _accuracy(files: Sequence[StoredFile], settings: Settings) -> Findings:
                 f"{words}: r {accuracy[name]['value']:.2f}; the elastic net's differs by "
                 f"{in_words({'r': advantage[name]}).removeprefix('r ')}."
             )
-    about = {"variable": variable, "unit": unit, "n_significant": significant}
+    about = {"variable": variable, "source": results[0]["source"], "unit": unit}
+    about["schemes"] = sorted({own["validation"]["scheme"] for own in results})
+    about |= {"n_significant": significant, "n_tested": int(tested)}
     return Findings(
         {"timeseries": about | {"accuracy": accuracy, "advantage": advantage}},
         {"subjects": ResultTable(table, "Each subject's held-out correlations, and its own p.")},
