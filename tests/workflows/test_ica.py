@@ -209,6 +209,16 @@ def test_edited_labels_reach_every_fold(analyse, command, study):
     assert "labels no component" in command(*again, "--ica-labels", table, expect=65).err
 
 
+def test_a_copy_of_the_labels_beside_its_maps_is_never_deleted(analyse, command, study):
+    first = analyse(*study, *FAST)
+    first.table("components").to_excel(copy := first.folder / "reviewed.xlsx")
+    again = (study[0], first.folder.parents[1], "group", "--features-dir", study[1], *FAST)
+    for options in ((), ("--overwrite", "--ica-labels", copy)):
+        refusal = command(*again, "--name", first.folder.name, *options, expect=73).err
+        assert "reviewed.xlsx is your own file" in refusal
+    assert copy.exists()
+
+
 def test_conditions_are_decoded_from_components(analyse, study):
     analysis = analyse(*study, *FAST, "--decode", "go", "successful stop")
     assert analysis.value("auc") > 0.8

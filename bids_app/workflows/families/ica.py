@@ -23,7 +23,7 @@ from bids_app.inputs.discovery import MAP_EXTENSIONS
 from bids_app.inputs.files import read_json
 from bids_app.inputs.runs import CLEANING_SETTINGS, RunData
 from bids_app.inputs.selection import choose_space
-from bids_app.outputs.names import Entities, analysis_folder
+from bids_app.outputs.names import Entities, analysis_folder, sidecar_of
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
 from bids_app.settings.model import Settings
@@ -136,7 +136,7 @@ class IcaFamily(Family):
         return [f for f in files if f.entities.get("seg", "") == chosen[ica_files.run_of(f)]]
 
     def load(self, request: Request) -> dict[str, Block]:
-        if not (request.like or self.settings.overwrite):
+        if not request.like:
             _protect_edited_labels(self.settings)
         return {self.name: load_block(self.name, request, self.settings)}
 
@@ -153,14 +153,22 @@ class IcaFamily(Family):
 
 
 def _protect_edited_labels(settings: Settings) -> None:
-    """Refuse to replace an analysis whose components table was edited where it lies."""
+    """Refuse to replace an analysis whose components table was edited, in place or in a copy."""
     naming = Writer(Path(), {"desc": (name := name_analyses([settings])[0])})
+    folder = analysis_folder(settings.output_dir, name).resolve()
     table, metrics = (
-        analysis_folder(settings.output_dir, name) / path
-        for path in (naming.path("table", suffix="components"), naming.path("metrics"))
+        folder / naming.path("table", suffix="components"),
+        folder / naming.path("metrics"),
     )
-    in_use = settings.ica_labels and settings.ica_labels.resolve() == table.resolve()
-    if in_use or not (table.exists() and metrics.exists()):
+    in_use = settings.ica_labels and settings.ica_labels.resolve()
+    copies = [*folder.glob("*.csv"), *folder.glob("*.xlsx")]
+    copies += [path for path in folder.glob("*.tsv") if not sidecar_of(path).exists()]
+    if lost := [path for path in copies if path == in_use or not settings.overwrite]:
+        raise CannotWriteError(
+            f"{lost[0]} is your own file, and this analysis would replace its folder. Give another "
+            "--name, or move the file."
+        )
+    if settings.overwrite or in_use == table or not (table.exists() and metrics.exists()):
         return
     if components.count_overridden(table) != read_json(metrics).get("ica", {}).get("overridden"):
         raise CannotWriteError(
