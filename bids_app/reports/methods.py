@@ -8,7 +8,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from bids_app.core.labels import to_label
 from bids_app.outputs.records import Record
 from bids_app.reports.manuscript import Manuscript, cite, citet
 from bids_app.reports.sections.evaluations import parts_of
@@ -16,17 +15,19 @@ from bids_app.reports.sections.opening import audited
 from bids_app.reports.wording import series
 from bids_app.reports.written import Results
 
+#: What the text tells of a variable that was predicted over time.
+DECODING = ("variable", "source", "unit", "schemes")
+
 
 def describe_methods(
     records: Sequence[Record], analyses: Mapping[str, Results], provenance: Mapping[str, Any]
 ) -> Manuscript:
     """The text for the features of these records, and for these analyses with theirs."""
     metrics = [results.metrics for results in analyses.values()]
-    extractions = [(one.family, one.settings, one.entities.get("desc")) for one in records]
-    for results in analyses.values():
-        variable = to_label(results.settings["predict_timeseries"] or "")
-        recorded = results.metrics["extraction"]
-        extractions += [(family, recorded[family], variable) for family in recorded]
+    decodings = provenance.get("Decodings", {})
+    extractions = [(r.family, r.settings, decodings.get(r.entities.get("desc"))) for r in records]
+    for own in metrics:
+        extractions += [(*pair, own.get("timeseries")) for pair in own["extraction"].items()]
     software = [provenance.get("SoftwareVersions", {}), *(m.get("libraries", {}) for m in metrics)]
     return _rendered(
         versions=sorted({one.version for one in records} | {own["version"] for own in metrics}),
@@ -36,9 +37,9 @@ def describe_methods(
             (
                 family,
                 {**recorded, "unmodelled": provenance.get("Baselines")},
-                variable if family == "timeseries" else None,
+                {key: decoding[key] for key in DECODING} if family == "timeseries" else None,
             )
-            for family, recorded, variable in extractions
+            for family, recorded, decoding in extractions
             if family != "quality"
         ),
         analyses=analyses,

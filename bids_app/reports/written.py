@@ -125,10 +125,24 @@ def read_records(output_dir: Path, subject: str) -> list[Record]:
     return [record for path in paths if (record := read_record(path))]
 
 
+def read_decodings(output_dir: Path, records: Sequence[Record]) -> dict[str, dict[str, Any]]:
+    """How each variable was predicted over time, by its label, in the group summary's terms."""
+    decodings: dict[str, dict[str, Any]] = {}
+    for record in (one for one in records if one.family == "timeseries"):
+        name = next(name for name in record.outputs if name.endswith("_metrics.json"))
+        metrics = read_json(output_dir / name)
+        about = {key: metrics[key] for key in ("variable", "source", "unit")}
+        own = decodings.setdefault(record.entities["desc"], about | {"schemes": []})
+        own["schemes"] = sorted({*own["schemes"], metrics["validation"]["scheme"]})
+        own["unit"] = own["unit"] if own["unit"] == about["unit"] else "mixed"
+    return decodings
+
+
 def read_provenance(output_dir: Path, records: Sequence[Record]) -> dict[str, Any]:
-    """The sidecar of the first mean image, which names the dataset and the software, and the
-    ``Baselines`` that were left unmodelled in any run."""
+    """The sidecar of the first mean image, which names the dataset and the software; the
+    ``Baselines`` that were left unmodelled in any run; and the ``Decodings``."""
     names = (name for one in records for name in one.outputs if name.endswith("mean_boldmap.json"))
     runs = (run for one in records for run in one.runs.values())
     baselines = sorted({name for run in runs for name in run.get("baseline", ())})
-    return next((sidecar(output_dir / name) for name in names), {}) | {"Baselines": baselines}
+    found = {"Baselines": baselines, "Decodings": read_decodings(output_dir, records)}
+    return next((sidecar(output_dir / name) for name in names), {}) | found

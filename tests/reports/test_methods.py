@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from bids_app.reports.bibliography import references
-from tests.reports.pages import FORMULA, MARKUP, words
+from tests.reports.pages import FORMULA, MARKUP, redraw, words
+from tests.time_series import pattern, write_recorded
 
 
 def test_the_text_has_the_values_that_ran(reported):
@@ -25,6 +26,41 @@ def test_the_text_has_the_values_that_ran(reported):
         assert phrase in text
     assert not re.search("ComBat|Infomax|Gaussian process|tangent", text)
     assert text == words(reported / "group/a/methods/CITATION.html")
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "said", "unsaid"),
+    [
+        (
+            2,
+            ("--permutations", "3"),
+            ("Whole runs were held out", "convolved with SPM's", "circular shifts"),
+            "blocks|trial|timing",
+        ),
+        (
+            1,
+            ("--permutations", "0", "--variable-lag", "4", "--time-gap", "10"),
+            ("held out with a gap of 10 s.", "delayed by 4 s", "volume by volume"),
+            "Whole runs|shifts|convolved",
+        ),
+    ],
+)
+def test_a_time_series_is_described_as_it_was_predicted(
+    command, tmp_path, runs, options, said, unsaid
+):
+    bids_dir, out, rng = tmp_path / "bids", tmp_path / "out", np.random.default_rng(0)
+    write_recorded(bids_dir, pattern(30, rng), rng, runs)
+    asked = ("--predict-timeseries", "state", "--denoise", "none", *options)
+    command(bids_dir, out, "participant", *asked)
+    assert redraw(out, "participant") == 0
+    texts = [words(out / "logs/CITATION.html")]
+    command(bids_dir, out, "group", "--features", "timeseries", "--name", "a")
+    assert redraw(out, "group") == 0
+    texts += [words(out / folder / "CITATION.html") for folder in ("logs", "group/a/methods")]
+    for text in texts:
+        assert text.count("In each subject, state was predicted") == text.count("In each") == 1
+        assert all(phrase in text for phrase in said)
+        assert not re.search(unsaid, text)
 
 
 def test_the_bibliography_is_what_is_cited(reported):
