@@ -1,6 +1,6 @@
 """The three sentences that open an analysis: the question, the answer, and what threatens it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bids_app.core.errors import counted
@@ -22,6 +22,8 @@ ALPHA = 0.05
 WIDE_INTERVAL = 0.25
 #: Leaving out more than this share of the subjects may have changed who is studied.
 MANY_LEFT_OUT = 0.2
+#: The kinds of confounder whose columns' names a reader would not know.
+KINDS = {"motion": "head motion", "missing": "missing data"}
 
 
 def opening(metrics: Mapping[str, Any]) -> dict[str, str]:
@@ -47,7 +49,8 @@ def question(metrics: Mapping[str, Any]) -> str:
     features = features_in_words(metrics["features"])
     if "timeseries" in metrics:
         variable = metrics["timeseries"]["variable"]
-        return f"In each of {subjects}, an elastic net predicted {variable} over time from voxels."
+        each = "each of " * (metrics["n_subjects"] > 1)
+        return f"In {each}{subjects}, an elastic net predicted {variable} over time from voxels."
     if not parts:
         return f"The {features} of {subjects} were described, and nothing was predicted."
     target, model = parts[0].metrics["target"], parts[0].metrics["model"]
@@ -68,22 +71,11 @@ def question(metrics: Mapping[str, Any]) -> str:
 def answer(metrics: Mapping[str, Any]) -> str:
     parts = parts_of(metrics)
     if "timeseries" in metrics:
-        summary = metrics["timeseries"]
-        r = estimate(summary["accuracy"]["elastic_net"])
-        return (
-            f"The mean correlation of held-out predictions with it was {r}, and it beat chance in "
-            f"{summary['n_significant']} of the subjects."
-        )
+        return _timeseries_answer(metrics["timeseries"])
     if not parts:
         return " ".join(metrics["summary"][-1:])
     if "tests" in metrics:
-        best = max(parts, key=lambda part: _headline(part)["value"] or 0)
-        passed = sum(_below_alpha(part.metrics.get("p_corrected")) for part in parts)
-        return (
-            f"After correction for their number, {passed} of {counted(len(parts), 'test')} beat "
-            f"chance; the highest balanced accuracy, uncorrected, was {estimate(_headline(best))} "
-            f"for {best.label}."
-        )
+        return _pairwise_answer(parts)
     if "groups" in metrics:
         each = series(f"{estimate(_headline(part))} in {part.label}" for part in parts)
         p = ((metrics.get("comparison") or {}).get("overall") or {}).get("p")
@@ -99,6 +91,30 @@ def _headline(part: Part) -> Mapping[str, Any]:
 
 def _below_alpha(p: float | None) -> bool:
     return p is not None and p <= ALPHA
+
+
+def _timeseries_answer(summary: Mapping[str, Any]) -> str:
+    accuracy = summary["accuracy"]
+    sentence = "The mean correlation of held-out predictions with it was "
+    sentence += estimate(accuracy["elastic_net"])
+    if "timing_baseline" in accuracy:
+        sentence += f", against {fixed(accuracy['timing_baseline']['value'])} from the timing alone"
+    if tested := summary["n_tested"]:
+        sentence += f"; {summary['n_significant']} of {counted(tested, 'model')} beat chance"
+    return f"{sentence}."
+
+
+def _pairwise_answer(parts: Sequence[Part]) -> str:
+    """Of cross-validation, which is what is corrected, even where a pair has a test set."""
+    scores = {part.label: part.splits["cv"]["balanced_accuracy"] for part in parts}
+    best = max(scores, key=lambda label: scores[label]["value"] or 0)
+    corrected = [part.metrics.get("p_corrected") for part in parts]
+    passed = f"{sum(map(_below_alpha, corrected))} of {counted(len(parts), 'test')}"
+    verdict = f"After correction for their number, {passed} beat chance"
+    return (
+        f"{verdict if any(map(is_known, corrected)) else 'None was tested against chance'}; the "
+        f"highest balanced accuracy, uncorrected, was {estimate(scores[best])} for {best}."
+    )
 
 
 def trained_on(metrics: Mapping[str, Any]) -> int:
@@ -123,16 +139,23 @@ def _single_answer(part: Part) -> str:
     verdict = "better than" if _below_alpha(main["p"]) else "not shown to be better than"
     verdict = verdict if is_known(main["p"]) else "untested against"
     sentence = f"{where}, {name} was {estimate(main)}, {verdict} chance"
-    sentence += f" ({part.chance(part.main_metric):.2f})"
-    auc = part.splits[part.headline].get("auc")
-    return f"{sentence}; AUC was {estimate(auc)}." if auc else f"{sentence}."
+    scores = part.splits[part.headline]
+    # Where labels are permuted within sites, chance is whatever knowing the site gives.
+    by_site = any(name.startswith("within_site") for name in scores)
+    sentence += "" if by_site else f" ({part.chance(part.main_metric):.2f})"
+    further = [
+        f"{metric_name(name)} was {estimate(scores[name])}"
+        for name in ("auc", "within_site_auc", "r2", "within_site_r")
+        if name in scores and is_known(scores[name]["value"])
+    ]
+    return f"{sentence}; {series(further)}." if further else f"{sentence}."
 
 
 def threats(metrics: Mapping[str, Any]) -> str:
     parts, audit = parts_of(metrics), metrics.get("audit") or {}
     found = []
     if audit.get("flagged"):
-        flagged = series(_in_plain_words(audit["flagged"]))
+        flagged = series(_in_plain_words(audit["flagged"], parts))
         found.append(f"the prediction may rest on {flagged} rather than on the brain")
     elif metrics["warnings"]:
         found.append(
@@ -157,25 +180,32 @@ def threats(metrics: Mapping[str, Any]) -> str:
         found.append("the result holds only if the model was not trained on these subjects")
     if "timeseries" in metrics:
         found.append("each model holds for its own subject only")
+    elif metrics.get("unit") == "run" and "applied" not in metrics:
+        found.append("cross-validation held out runs and so says nothing about new people")
     checked = audited(parts)
     if "groups" in metrics:
         found.append("the groups may differ in motion or other confounders")
     elif parts and not checked:
         found.append("no confounder could be tested")
-    elif parts and "mean_fd" not in checked:
+    elif parts and KINDS["motion"] not in _in_plain_words(checked, parts):
         found.append("head motion was not checked")
     if not checked or audit.get("flagged"):
         return f"{capital(series(found)) or 'Nothing was tested, so no finding follows'}."
-    cleared = f"The audit did not flag {series(_in_plain_words(checked), 'or')}"
+    cleared = f"The audit did not flag {series(_in_plain_words(checked, parts), 'or')}"
     return f"{cleared}, but {series(found)}." if found else f"{cleared}."
 
 
 def audited(parts: Sequence[Part]) -> list[str]:
     """The confounders that any part's audit could test."""
-    audits = [(part.metrics.get("audit") or {}).get("confounders", {}) for part in parts]
-    tested = (name for own in audits for name, one in own.items() if is_known(one["p_target"]))
+    tested = (name for name, one in _confounders(parts) if is_known(one["p_target"]))
     return list(dict.fromkeys(tested))
 
 
-def _in_plain_words(confounders: Sequence[str]) -> list[str]:
-    return [{"mean_fd": "head motion"}.get(name, name) for name in confounders]
+def _confounders(parts: Sequence[Part]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for part in parts:
+        yield from (part.metrics.get("audit") or {}).get("confounders", {}).items()
+
+
+def _in_plain_words(names: Sequence[str], parts: Sequence[Part]) -> list[str]:
+    plain = {name: KINDS.get(one["kind"], name) for name, one in _confounders(parts)}
+    return list(dict.fromkeys(plain.get(name, name) for name in names))
