@@ -236,3 +236,22 @@ def test_the_paradigm_takes_the_tasks_that_have_stop_trials(command, tmp_path):
     command(bids_dir, tmp_path / "out", "participant", *options)
     written = [path.name for path in tmp_path.glob("out/sub-01/func/*.tsv")]
     assert written == ["sub-01_task-inhibition_desc-stopsignal_behavior.tsv"]
+
+
+def test_the_methods_describe_scaling_the_test_set_and_a_reused_cohort(study, tmp_path):
+    def methods(name, *options):
+        given = ("--features-dir", study[1], "--nprocs", "1", "--name", name, *options)
+        assert main([study[0], tmp_path, "group", *given]) == 0
+        return (tmp_path / "group" / name / "methods" / "CITATION.md").read_text()
+
+    text = methods("a", *BEHAVIOR, *MATCH, "--site", "site")
+    for phrase in (
+        "The behavioral measures were scaled to unit variance",
+        "balanced on site",
+        "within each pair whose members shared a site",
+        "p from permuting its labels",
+    ):
+        assert phrase in text
+    text = methods("b", "--apply", tmp_path / "group/a/model", "--permutations", "0")
+    assert "had trained the model, so the test was not independent" in text
+    assert "permuting its labels" not in text
