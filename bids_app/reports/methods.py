@@ -27,7 +27,8 @@ def describe_methods(
     decodings = provenance.get("Decodings", {})
     extractions = [(r.family, r.settings, decodings.get(r.entities.get("desc"))) for r in records]
     for own in metrics:
-        extractions += [(*pair, own.get("timeseries")) for pair in own["extraction"].items()]
+        recorded = own["extraction"]
+        extractions += [(family, recorded[family], own.get("timeseries")) for family in recorded]
     software = [provenance.get("SoftwareVersions", {}), *(m.get("libraries", {}) for m in metrics)]
     return _rendered(
         versions=sorted({one.version for one in records} | {own["version"] for own in metrics}),
