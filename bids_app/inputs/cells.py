@@ -19,7 +19,7 @@ _SHORT_FOR = ({"m": "male", "f": "female"}, {"y": "yes", "n": "no"})
 
 def missing_codes(cells: Iterable[str], described: Collection[str]) -> set[str]:
     """The cells that stand for a missing value, such as -9999 or 999 among ages, or ``?``."""
-    distinct = {text for text in cells if canonical(text) not in described}
+    distinct = set(cells)
     codes = sorted(filter(_CODE.fullmatch, distinct))
     if codes:
         others = np.nan_to_num(parse_numbers(distinct.difference(codes)))
@@ -29,7 +29,7 @@ def missing_codes(cells: Iterable[str], described: Collection[str]) -> set[str]:
             for text, value in zip(codes, parse_numbers(codes), strict=True)
             if abs(value) > limit or (value < 0 and (others >= 0).all())
         ]
-    return {*codes, *distinct & {"?"}}
+    return {text for text in (*codes, *distinct & {"?"}) if canonical(text) not in described}
 
 
 def as_plain_numbers(cells: pd.Series) -> pd.Series:
