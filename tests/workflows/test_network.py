@@ -93,12 +93,13 @@ def test_a_measure_that_was_not_extracted_is_named(command, coupled, tmp_path):
     assert "--network-features edges" in call.err
 
 
-def test_group_graphs_show_the_planted_edge(analyse, tmp_path):
+def write_series(tmp_path, link):
+    """Alternating controls and patients, in whom ``link`` couples two regions and is a column."""
     rng, names = np.random.default_rng(0), [f"r{number}" for number in range(12)]
     for number in range(24):
         series = rng.normal(size=(100, 12))
         series[:, :4] += rng.normal(size=(100, 1))
-        series[:, 8] -= 0.7 * (number % 2) * series[:, 7]
+        series[:, 8] -= link[number] * series[:, 7]
         series[:, 11] *= np.nan if number == 3 else 1
         folder = tmp_path / f"series/sub-{number:02}/func"
         folder.mkdir(parents=True)
@@ -106,7 +107,20 @@ def test_group_graphs_show_the_planted_edge(analyse, tmp_path):
         pd.DataFrame(series, columns=names).to_csv(path, sep="\t", index=False, na_rep="n/a")
     write_cohort(tmp_path / "bids", Simulation(n_subjects=0))
     people = {"participant_id": [f"sub-{n:02}" for n in range(24)], "group": ["control", "x"] * 12}
+    people["link"] = link
     pd.DataFrame(people).to_csv(tmp_path / "bids/participants.tsv", sep="\t", index=False)
+
+
+def test_an_edge_that_a_covariate_explains_does_not_differ(analyse, tmp_path):
+    write_series(tmp_path, 0.4 * (np.arange(24) % 2) + np.linspace(0, 0.3, 24))
+    options = ("--graph-structure", "--repeats", "1", "--permutations", "99")
+    for adjusted, expected in (((), 1), (("--covariates", "link"), 0)):
+        result = analyse(tmp_path / "bids", tmp_path / "series", *options, *adjusted)
+        assert result.metrics["graphs"]["n_different"] == expected
+
+
+def test_group_graphs_show_the_planted_edge(analyse, tmp_path):
+    write_series(tmp_path, 0.7 * (np.arange(24) % 2))
     options = ("--model", "graph-likelihood", "--repeats", "1", "--permutations", "99")
     result = analyse(tmp_path / "bids", tmp_path / "series", *options)
     assert result.value("auc") > 0.95

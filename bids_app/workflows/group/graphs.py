@@ -10,6 +10,7 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.progress import log
+from bids_app.models.covariates import removed_basis
 from bids_app.models.graph_likelihood import common_regions, fit_graph
 from bids_app.models.precision import Penalty, Solution, partial_correlations, usual_penalty
 from bids_app.validation.graphs import (
@@ -66,6 +67,8 @@ def describe_graphs(outcome: Outcome) -> Findings:
         findings.summary.append(
             "Variable selection dropped no node. A larger --selection-penalty would."
         )
+    if settings.covariates:
+        findings.summary.append("The test of edges allows for the covariates; the graphs do not.")
     if not all(solution.converged for solution in graphs.values()):
         findings.warnings.append("A group's graph did not converge. Raise --graph-penalty.")
     findings.metrics["graphs"] = {
@@ -147,6 +150,8 @@ def _add_differences(
     if not count:
         return
     labellings = problem.labellings(range(count + 1))
+    removed = removed_basis(problem.samples.table).astype(influences.dtype)
+    influences = influences - removed @ (removed.T @ influences)
     shares, p, corrected = permutation_test(problem.target, influences, labellings)
     listed = np.flatnonzero(p <= LEVEL)
     listed = listed[np.argsort(-shares[listed], kind="stable")]
