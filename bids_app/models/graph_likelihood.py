@@ -11,6 +11,7 @@ from bids_app.core.errors import DataError
 from bids_app.core.findings import Findings
 from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.samples import Samples
+from bids_app.models.coverage import covered_regions, mean_where_known, present_regions
 from bids_app.models.gmrf import GAP_PER_VARIABLE, convergence_findings, equal_subsets
 from bids_app.models.precision import (
     Penalty,
@@ -20,16 +21,13 @@ from bids_app.models.precision import (
     usual_penalty,
 )
 
-#: A region is a node if this share of the subjects have it.
-MIN_SHARE_WITH_REGION = 0.9
 #: Correlations are shrunk this far, so that near copies of a region cannot dominate the likelihood.
 SHRINKAGE = 0.01
 
 
 def common_regions(correlations: Array) -> tuple[Array, Array]:
     """The regions that most of ``(subjects, d, d)`` have, and the correlations between those."""
-    counts = np.isfinite(np.diagonal(correlations, axis1=1, axis2=2)).sum(axis=0)
-    regions = np.flatnonzero(counts >= max(1, MIN_SHARE_WITH_REGION * counts.max()))
+    regions = covered_regions(correlations)
     if len(regions) < 2:
         raise DataError("Fewer than two regions have data in most subjects. Check the atlas.")
     return regions, _between(correlations, regions)
@@ -41,14 +39,11 @@ def _between(correlations: Array, regions: Array) -> Array:
 
 
 def mean_correlation(correlations: Array) -> Array:
-    """The mean of ``(subjects, d, d)``, each entry over the subjects that have it."""
-    mean = correlations.mean(axis=0, dtype=float)
-    if np.isfinite(mean).all():
+    """The mean of ``(subjects, d, d)``, made a correlation matrix again if some lack regions."""
+    mean = mean_where_known(correlations)
+    if present_regions(correlations).all():
         return mean
-    known = np.isfinite(correlations)
-    mean = correlations.sum(axis=0, dtype=float, where=known) / known.sum(axis=0).clip(1)
     np.fill_diagonal(mean, 1)
-    # Means over different subjects need not fit together as a correlation matrix.
     deficit = max(0.0, -np.linalg.eigvalsh(mean)[0])
     return (mean + deficit * np.eye(len(mean))) / (1 + deficit)
 
@@ -65,7 +60,7 @@ def log_likelihoods(precision: Array, correlations: Array) -> Array:
 
     Regions that a subject lacks are integrated out.
     """
-    present = np.isfinite(np.diagonal(correlations, axis1=1, axis2=2))
+    present = present_regions(correlations)
     fits = log_determinant(precision) - np.einsum("sij,ij->s", correlations, precision)
     for row in np.flatnonzero(~present.all(axis=1)):
         has, lacks = present[row], ~present[row]
