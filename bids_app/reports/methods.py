@@ -24,11 +24,19 @@ def describe_methods(
 ) -> Manuscript:
     """The text for the features of these records, and for these analyses with theirs."""
     metrics = [results.metrics for results in analyses.values()]
-    decodings = provenance.get("Decodings", {})
-    extractions = [(r.family, r.settings, decodings.get(r.entities.get("desc"))) for r in records]
+    decodings, baselines = (provenance.get(key, {}) for key in ("Decodings", "Baselines"))
+    extractions = [
+        (
+            one.family,
+            one.settings,
+            one.entities.get("task"),
+            decodings.get(one.entities.get("desc")),
+        )
+        for one in records
+    ]
     for own in metrics:
-        recorded = own["extraction"]
-        extractions += [(family, recorded[family], own.get("timeseries")) for family in recorded]
+        for family, recorded in own["extraction"].items():
+            extractions.append((family, recorded, own["task"], own.get("timeseries")))
     software = [provenance.get("SoftwareVersions", {}), *(m.get("libraries", {}) for m in metrics)]
     return _rendered(
         versions=sorted({one.version for one in records} | {own["version"] for own in metrics}),
@@ -37,10 +45,10 @@ def describe_methods(
         extractions=_distinct(
             (
                 family,
-                {**recorded, "unmodelled": provenance.get("Baselines")},
+                {**recorded, "unmodelled": sorted(baselines.get(task, ()))},
                 {key: decoding[key] for key in DECODING} if family == "timeseries" else None,
             )
-            for family, recorded, decoding in extractions
+            for family, recorded, task, decoding in extractions
             if family != "quality"
         ),
         analyses=analyses,

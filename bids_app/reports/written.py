@@ -140,9 +140,11 @@ def read_decodings(output_dir: Path, records: Sequence[Record]) -> dict[str, dic
 
 def read_provenance(output_dir: Path, records: Sequence[Record]) -> dict[str, Any]:
     """The sidecar of the first mean image, which names the dataset and the software; the
-    ``Baselines`` that were left unmodelled in any run; and the ``Decodings``."""
+    ``Baselines`` that were left unmodelled in any run, by task; and the ``Decodings``."""
     names = (name for one in records for name in one.outputs if name.endswith("mean_boldmap.json"))
-    runs = (run for one in records for run in one.runs.values())
-    baselines = sorted({name for run in runs for name in run.get("baseline", ())})
+    baselines: dict[str | None, set[str]] = {}
+    for one in records:
+        own = (name for run in one.runs.values() for name in run.get("baseline", ()))
+        baselines.setdefault(one.entities.get("task"), set()).update(own)
     found = {"Baselines": baselines, "Decodings": read_decodings(output_dir, records)}
     return next((sidecar(output_dir / name) for name in names), {}) | found

@@ -1,5 +1,6 @@
 """The methods text says what ran, in every format, and lists only what it cites."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -61,6 +62,20 @@ def test_a_time_series_is_described_as_it_was_predicted(
         assert text.count("In each subject, state was predicted") == text.count("In each") == 1
         assert all(phrase in text for phrase in said)
         assert not re.search(unsaid, text)
+
+
+def test_another_tasks_baseline_is_not_described(reported):
+    def described(task):
+        record = json.loads(source.read_text())
+        record["entities"]["task"] = task
+        for run in record["runs"].values():
+            run["baseline"] = ["fixation"]
+        source.with_name("sub-01_task-x_label-glm_record.json").write_text(json.dumps(record))
+        assert redraw(reported, "group") == 0
+        return "fixation was left unmodelled" in words(reported / "group/a/methods/CITATION.html")
+
+    (source,) = reported.glob("sub-01/func/*glm_record.json")
+    assert described("stopsignal") and not described("other")
 
 
 def test_the_bibliography_is_what_is_cited(reported):
