@@ -15,6 +15,7 @@ import numpy as np
 from isal import igzip
 
 from bids_app.inputs.atlases import Parcels, load_atlas
+from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import write_bytes, write_json
 from bids_app.outputs.cifti import dscalar_bytes
 from bids_app.outputs.names import sidecar_of, stem
@@ -33,7 +34,7 @@ def keep_resources(families: Iterable[Family], space: str) -> None:
                 continue
             folder = _folder(settings.output_dir, name, recorded[name])
             if name != "atlas":
-                write_bytes(folder / given.name, given.read_bytes())
+                _write_stats_model(folder / given.name, given)
             elif isinstance(atlas := load_atlas(given, space), Parcels):
                 _write_atlas(folder, atlas)
 
@@ -57,6 +58,14 @@ def resource_file(folder: Path) -> Path:
 def _folder(root: Path, name: str, recorded: Any) -> Path:
     digest = hashlib.sha256(json.dumps(recorded, sort_keys=True).encode()).hexdigest()
     return root / "sourcedata" / name / digest[:12]
+
+
+def _write_stats_model(path: Path, source: Path) -> None:
+    """Only the run level. The rest chooses among the training dataset's files, even by subject."""
+    document = read_json(source)
+    nodes = [node for node in document["Nodes"] if node["Level"].lower() == "run"]
+    about = {key: document[key] for key in ("Name", "BIDSModelVersion") if key in document}
+    write_json(path, about | {"Nodes": nodes})
 
 
 def _write_atlas(folder: Path, atlas: Parcels) -> None:

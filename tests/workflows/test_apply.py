@@ -9,6 +9,7 @@ import pytest
 from bids_app.cli import main
 from bids_app.simulate.cohort import write_cohort
 from tests.conftest import COHORT, QUIET
+from tests.datasets.test_stats_model import CONVOLVE, FACTOR, write_model
 from tests.support import Analysis, edit_table
 
 NEW = replace(COHORT, n_subjects=6, voxel_mm=8, repetition_time=1.5, n_volumes=160, seed=5)
@@ -97,6 +98,18 @@ def test_contrasts_and_baselines_are_renamed_and_other_features_refused(command,
     command(tiny, tmp_path / "new", "participant", *apply, "--rename", "1=go", "failed stop=2")
     expected = Analysis(tmp_path / "out/group/same").table("predictions")["score"]
     np.testing.assert_allclose(predictions(tmp_path / "new")["score"], expected, atol=1e-4)
+
+
+def test_a_stats_model_is_saved_without_the_subjects_that_it_chose(command, tmp_path, tiny):
+    path = write_model(tmp_path / "m_smdl.json", [FACTOR, CONVOLVE], ["trial_type.*"])
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"Input": {"subject": ["01", "02"]}}))
+    command(tiny, tmp_path / "out", "participant", "--features", "glm", "--stats-model", path)
+    decoding = ("--decode", "trialTypeGo", "trialTypeFailedStop", "--cv-unit", "run")
+    command(tiny, tmp_path / "out", "group", *decoding, "--permutations", "0", "--name", "m")
+    model = tmp_path / "out/group/m/model"
+    assert not any('"02"' in file.read_text() for file in model.rglob("*.json"))
+    command(tiny, tmp_path / "new", "participant", "--apply", model)
+    assert set(predictions(tmp_path / "new")["participant_id"]) == {"sub-01", "sub-02", "sub-03"}
 
 
 def test_a_subject_without_one_condition_is_still_predicted(
