@@ -152,7 +152,10 @@ def test_prevalence_moves_the_odds_and_nothing_else(analyse, cohort):
     assert equal.metrics["cv"] == rare.metrics["cv"]
     hits, alarms = 0.1 * rare.value("sensitivity"), 0.9 * (1 - rare.value("specificity"))
     reported = rare.metrics["prevalence"]["positive_predictive_value"]
-    assert reported == pytest.approx(hits / (hits + alarms))
+    assert reported["value"] == pytest.approx(hits / (hits + alarms))
+    found, cleared = (rare.metrics["cv"][name]["ci"][0] for name in ("sensitivity", "specificity"))
+    assert reported["ci"][0] == pytest.approx(found / (found + 9 * (1 - cleared)))
+    assert reported["ci"][0] < 0.5 < reported["ci"][1]
 
 
 def test_twins_are_permuted_together_and_a_site_that_is_the_label_gets_no_p(analyse, altered):

@@ -9,6 +9,7 @@ from bids_app.core.arrays import Array, ratio
 from bids_app.core.errors import UsageError, listing
 from bids_app.core.findings import Findings
 from bids_app.core.samples import Target
+from bids_app.reports.wording import estimate
 from bids_app.settings.model import Settings
 
 
@@ -41,12 +42,22 @@ def describe_prevalence(settings: Settings, target: Target, metrics: Mapping[str
     about: dict[str, Any] = {"priors": dict(zip(target.classes, shares.tolist(), strict=True))}
     findings = Findings({"prevalence": about})
     if "sensitivity" in metrics:
-        right = np.array([metrics[name]["value"] for name in ("specificity", "sensitivity")])
-        wrong = (shares * (1 - right))[::-1]
-        negative, positive = ratio(shares * right, shares * right + wrong, np.nan).tolist()
+        negative, positive = _predictive_values(shares, metrics)
         about |= {"positive_predictive_value": positive, "negative_predictive_value": negative}
         findings.summary.append(
-            f"At a prevalence of {100 * shares[1]:.3g}%: positive predictive value {positive:.2f}, "
-            f"negative {negative:.2f}."
+            f"At a prevalence of {100 * shares[1]:.3g}%: positive predictive value "
+            f"{estimate(positive)}, negative {estimate(negative)}."
         )
     return findings
+
+
+def _predictive_values(shares: Array, metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The negative and the positive one. Each rises with both specificity and sensitivity, so
+    the ends of their intervals give one that errs wide."""
+    rates = (metrics[name] for name in ("specificity", "sensitivity"))
+    right = np.array([[one["value"], *(one["ci"] or [np.nan] * 2)] for one in rates])
+    hits, misses = shares[:, None] * right, shares[:, None] * (1 - right)
+    return [
+        {"value": value, "ci": ends if np.isfinite(ends).all() else None}
+        for value, *ends in ratio(hits, hits + misses[::-1], np.nan).tolist()
+    ]
