@@ -2,12 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bids_app.core.arrays import Array
+from bids_app.core.arrays import Array, ratio
 from bids_app.core.samples import Table
 from bids_app.validation.plan import INNER_FOLDS, PERMUTATIONS, Plan, Split
+
+#: Two runs have the same variable if its values correlate this well.
+SAME_COURSE = 0.9
+#: One shift of all runs can test a variable that has this many, and no echo of itself this strong.
+FEWEST_SHIFTS, ECHO = 40, 0.7
+
+
+def _likeness(first: Array, second: Array) -> float:
+    """The size of two series' correlation, over the length of the shorter."""
+    length = min(len(first), len(second))
+    a, b = (own[:length] - own[:length].mean() for own in (first, second))
+    return float(ratio(np.abs(a @ b), np.sqrt((a @ a) * (b @ b))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +41,16 @@ class RunLabels:
         places = (np.arange(len(self.values)) - shifts[:, None]) % len(self.values)
         line = np.linspace(self.values[0], self.values[-1], len(self.values)) * self.continuous
         return ((self.values - line)[places] + line) @ self.to_rows.T
+
+    @cached_property
+    def has_distinct_shifts(self) -> bool:
+        """False of a few trials, and of a block design, which its own shifts reproduce."""
+        if len(self.values) < FEWEST_SHIFTS:
+            return False
+        labels = self.shifted(np.arange(len(self.values) // 2 + 1))
+        likeness = np.array([_likeness(labels[0], own) for own in labels])
+        echoes = likeness[np.argmax(likeness < ECHO) :]
+        return bool(echoes.max() < ECHO)
 
 
 @dataclass(frozen=True)
@@ -55,8 +78,35 @@ class TimePlan(Plan):
         train = np.setdiff1d(split.train, beside[close.any(axis=1)])
         return replace(split, train=train)
 
+    @cached_property
+    def _originals(self) -> list[int]:
+        """For each run, the first whose variable takes the same course; itself if none does."""
+        return [
+            next(
+                (
+                    earlier
+                    for earlier, other in enumerate(self.runs[:number])
+                    if _likeness(other.values, run.values) >= SAME_COURSE
+                ),
+                number,
+            )
+            for number, run in enumerate(self.runs)
+        ]
+
+    @property
+    def tests_only_timing(self) -> bool:
+        """Whether runs with the same variable must be shifted apart, for lack of other shifts."""
+        return any(
+            first != number and not self.runs[first].has_distinct_shifts
+            for number, first in enumerate(self._originals)
+        )
+
     def labellings(self, table: Table, labels: Array, numbers: Sequence[int]) -> Array:
-        """Each run is shifted by its own amount, which keeps its autocorrelation."""
+        """Each run is shifted by its own amount, which keeps its autocorrelation.
+
+        Runs with the same variable move together. Whatever else recurs in every run predicts a
+        little of any such variable, so it must do so under the null as well.
+        """
         lengths = [len(run.values) for run in self.runs]
         shifts = np.array(
             [
@@ -64,6 +114,9 @@ class TimePlan(Plan):
                 for n in numbers
             ]
         )
+        for number, first in enumerate(self._originals):
+            if first != number and self.runs[first].has_distinct_shifts:
+                shifts[:, number] = shifts[:, first]
         return np.hstack([run.shifted(own) for run, own in zip(self.runs, shifts.T, strict=True)])
 
     def inner(self) -> "TimePlan":

@@ -10,7 +10,7 @@ from bids_app.core.columns import Grid, Voxels
 from bids_app.validation.time_plan import RunLabels, TimePlan
 from bids_app.workflows.timeseries.stability import spatial_spread
 from tests.support import Analysis, volume
-from tests.time_series import N_VOXELS, pattern, write_recorded, write_run
+from tests.time_series import N_VOXELS, pattern, smooth_noise, write_recorded, write_run
 
 PLAIN = ("--denoise", "none", "--smoothing-fwhm", "0")
 UNTESTED = ("--permutations", "0")
@@ -119,6 +119,29 @@ def test_the_null_shifts_each_run_before_filtering_it():
     for labels in shifted:
         np.testing.assert_allclose(np.roll(labels[:8], -labels[:8].argmin()), observed[:8])
     assert len({(labels[:8].argmin(), labels[8]) for labels in shifted}) > 15
+
+
+def test_runs_with_one_variable_are_shifted_together_unless_it_repeats_itself():
+    rng, blocks = np.random.default_rng(0), np.arange(100) // 10 % 2 * 1.0
+    shared, own = smooth_noise((100, 2), 0.6, rng).T
+    for values, together in ((shared, True), (blocks, False)):
+        plan = TimePlan(runs=[RunLabels(one, np.eye(100)) for one in (values, own, values)])
+        first, _, third = np.split(plan.labellings({}, values, range(20)), 3, axis=1)
+        assert np.array_equal(first, third) == together != plan.tests_only_timing
+
+
+def test_what_recurs_in_every_run_does_not_make_a_shared_variable_significant(tmp_path, predict):
+    rng = np.random.default_rng(0)
+    recurring = smooth_noise((80, 20), 0.6, rng) @ rng.normal(size=(20, N_VOXELS)) / 4
+    recording = {f"v{n}": smooth_noise(1600, 0.98, rng) for n in range(4)}
+    events = {"onset": np.arange(0, 160, 32), "duration": 16, "trial_type": "block"}
+    for run in (1, 2, 3):
+        noisy = recurring + rng.normal(size=recurring.shape)
+        write_run(tmp_path / "bids", run, noisy, events, recording)
+    results = [predict(name, "--permutations", "19").metrics["cv"]["r"] for name in recording]
+    assert min(r["value"] for r in results) > 0.3
+    assert np.mean([r["p"] for r in results]) > 0.25
+    assert "same course" in predict("block", "--permutations", "19").metrics["warnings"][0]
 
 
 def test_shifting_a_drifting_variable_adds_no_jump():

@@ -10,6 +10,7 @@ from bids_app.core.errors import counted
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.inputs.bold import Series
 from bids_app.settings.model import Settings
+from bids_app.validation.time_plan import TimePlan
 from bids_app.workflows.group.results import in_words, model_maps
 from bids_app.workflows.timeseries import accuracy
 from bids_app.workflows.timeseries.pain import predict_pain
@@ -87,6 +88,12 @@ def _describe(
         findings.warnings.append(
             f"{variable.name} varies almost only in the {scheme} of one fold, which has nothing to "
             "learn it from. More runs are needed."
+        )
+    plan = decoding.problem.plan
+    if cv.null and isinstance(plan, TimePlan) and plan.tests_only_timing:
+        findings.warnings.append(
+            f"{variable.name} takes the same course in several runs, so p cannot tell it from "
+            "anything else that recurs at those times."
         )
     if variable.source == "events" and decoding.unit == "volume":
         findings.warnings.append(
