@@ -9,6 +9,8 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.samples import Samples, Table
+from bids_app.reports import wording
+from bids_app.reports.wording import METRICS
 from bids_app.settings.model import Settings
 from bids_app.validation.assembly import build_plan
 from bids_app.validation.audit import (
@@ -27,7 +29,6 @@ from bids_app.validation.pipeline import contrast_scores
 from bids_app.validation.plan import AUDIT, Split, varies_within
 from bids_app.workflows.group.confounders import Confounder, find_confounders
 from bids_app.workflows.group.prediction import Outcome
-from bids_app.workflows.group.results import METRIC_NAMES, metric_in_words
 from bids_app.workflows.group.study import Study
 from bids_app.workflows.group.subgroups import describe_subgroups
 
@@ -128,7 +129,7 @@ def _weigh(
     }
     confounds_only = estimate(target, labels, only, table, SHARED_TRAINING, seed)
     # Balanced confounders score below chance when they are cross-validated. That is no gain.
-    score = f"{METRIC_NAMES[metric]} {metric_in_words(confounds_only[metric])}"
+    score = f"{METRICS[metric]} {wording.estimate(confounds_only[metric])}"
     if confounds_only[metric]["value"] < (0 if target.numeric else 0.5):
         score = "no better than chance"
         only = as_held_out(target, np.zeros_like(jointly))
@@ -146,8 +147,8 @@ def _weigh(
         {"audit": report}, {"audit": ResultTable(rows, "Each possible confounder.", COLUMNS)}
     )
     findings.summary.append(
-        f"Confounders alone ({', '.join(verdicts)}): {score}. To {METRIC_NAMES[metric]}, the brain "
-        f"adds {metric_in_words(report['brain_adds'])}. "
+        f"Confounders alone ({', '.join(verdicts)}): {score}. To {METRICS[metric]}, the brain "
+        f"adds {wording.estimate(report['brain_adds'])}. "
         f"Flagged: {', '.join(report['flagged']) or 'none'}."
     )
     for name in report["flagged"]:
@@ -159,7 +160,7 @@ def _weigh(
 def _concern(name: str, verdict: Verdict, target: str) -> str:
     start = (
         f"The result may be confounded by {name}: it is related to {target} (alone it gives "
-        f"{METRIC_NAMES[verdict.metric]} {verdict.alone:.2f}, p = {verdict.p_target:.2g})"
+        f"{METRICS[verdict.metric]} {verdict.alone:.2f}, p = {verdict.p_target:.2g})"
     )
     if np.isnan(verdict.p_partial):
         return f"{start}, and these data cannot tell the two apart."

@@ -12,12 +12,12 @@ import numpy as np
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.samples import Target
+from bids_app.reports.wording import METRICS, p_clause
 from bids_app.validation.comparison import difference
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import SHARED_TRAINING, HeldOut
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.multiplicity import holm
-from bids_app.workflows.group.results import METRIC_NAMES, p_in_words
 from bids_app.workflows.group.study import Study
 
 COLUMNS = {
@@ -80,9 +80,9 @@ def compare(entries: Mapping[str, Entry]) -> tuple[dict[str, Findings], list[str
                     | {"p": gap["p"], "p_holm": p_holm}
                 )
             sentences.append(
-                f"{first} minus {second} ({split}): {METRIC_NAMES[metric]} {gap['value']:+.2f} "
+                f"{first} minus {second} ({split}): {METRICS[metric]} {gap['value']:+.2f} "
                 f"(95% CI {gap['ci'][0]:.2f} to {gap['ci'][1]:.2f}, "
-                f"corrected {p_in_words(p_holm)})."
+                f"corrected {p_clause(p_holm)})."
             )
     meaning = "This analysis against the others of its call that had the same subjects and folds."
     findings = {

@@ -7,13 +7,13 @@ import numpy as np
 from bids_app.core.arrays import Array, codes
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.samples import Table
+from bids_app.reports.wording import METRICS, estimate
 from bids_app.validation.comparison import difference
 from bids_app.validation.evaluation import cross_validate
 from bids_app.validation.intervals import SHARED_TRAINING
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.plan import THINNING, Plan, Split, deal
 from bids_app.workflows.group.prediction import Outcome
-from bids_app.workflows.group.results import METRIC_NAMES, metric_in_words
 
 SHARES = (0.25, 0.5, 0.75)
 #: A share is skipped if it leaves some fold fewer rows of a class, or twice this of a number.
@@ -78,8 +78,8 @@ def trace_learning_curve(outcome: Outcome) -> Findings:
     findings.metrics["learning_curve"] = {"metric": metric, "gain": gain}
     rising = gain["ci"] and gain["ci"][0] > 0
     findings.summary.append(
-        f"From half of the training set to all of it, {METRIC_NAMES[metric]} changes by "
-        f"{metric_in_words(gain)}: "
+        f"From half of the training set to all of it, {METRICS[metric]} changes by "
+        f"{estimate(gain)}: "
         + ("more subjects are likely to help." if rising else "no clear rise.")
     )
     return findings

@@ -12,6 +12,7 @@ from bids_app.core.errors import counted, listing
 from bids_app.core.findings import Findings, ResultMap, ResultTable
 from bids_app.core.learning import Fitted, Prediction
 from bids_app.core.samples import COVARIATE, Samples, Target
+from bids_app.reports.wording import METRICS, estimate
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.pipeline import Pipeline, contrast_scores
 from bids_app.workflows.group.cohort import Cohort
@@ -20,15 +21,8 @@ from bids_app.workflows.group.study import Study
 
 #: A test set with a smaller class is reported, but not as the headline.
 MIN_TEST_CLASS = 10
-METRIC_NAMES = {
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "within_site_auc": "AUC within sites",
-    "r": "r",
-    "r2": "R²",
-    "mae": "mean absolute error",
-    "within_site_r": "r within sites",
-}
+#: The metrics that the summary prints.
+SUMMARISED = ("balanced_accuracy", "auc", "within_site_auc", "r", "r2", "mae", "within_site_r")
 PREDICTION_COLUMNS = {
     "split": "cv: held out in cross-validation. test: the independent test set.",
     "repeat": "The repeat of the cross-validation, from 1.",
@@ -175,21 +169,11 @@ def describe_validation(study: Study, cv: Evaluation | None, test: Evaluation | 
 def in_words(metrics: Mapping[str, Mapping[str, Any]]) -> str:
     """The main metrics with their intervals and p values."""
     parts = [
-        f"{words} {metric_in_words(metrics[name])}"
-        for name, words in METRIC_NAMES.items()
+        f"{METRICS[name]} {estimate(metrics[name])}"
+        for name in SUMMARISED
         if name in metrics and np.isfinite(metrics[name]["value"])
     ]
     return "; ".join(parts) or "a class is absent, so there is no score"
-
-
-def metric_in_words(metric: Mapping[str, Any]) -> str:
-    details = ["95% CI {:.2f} to {:.2f}".format(*metric["ci"])] if metric["ci"] else []
-    details += [p_in_words(metric["p"])] if metric["p"] else []
-    return f"{metric['value']:.2f}" + (f" ({', '.join(details)})" if details else "")
-
-
-def p_in_words(p: float) -> str:
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
 def _shown(target: Target, labels: Array) -> Array:
