@@ -8,10 +8,10 @@ demo: $(VENV)/.installed
 	$(BIN)/fmripredict --demo demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n auto -m "not slow"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
 
 test-all: $(VENV)/.installed-test
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
