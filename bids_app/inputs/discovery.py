@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bids_app.core.errors import DataError, MissingInputError, NothingSelectedError, listing
+from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.inputs.roots import preprocessed_root, raw_root, require_outside
 from bids_app.inputs.selection import choose_space, select, warn_of_unmatched
@@ -95,11 +96,20 @@ def find_runs(settings: Settings) -> list[Run]:
         for file in files
         if _is_series(file.entities) and file.entities.get("sub") == label
     ]
+    if misnamed := _misnamed(derived):
+        fault = (
+            f"{preprocessed}: {listing(f'sub-{label}' for label in misnamed)} cannot be read, as a "
+            "BIDS label has only letters and digits. Rename the folders, their files and the rows "
+            f"of participants.tsv, as in sub-{to_label(misnamed[0])}."
+        )
+        if not series:
+            raise DataError(fault)
+        log.warning(fault)
     if not series:
         _explain_no_series(preprocessed, [file for files in derived.values() for file in files])
     warn_of_unmatched(series, settings)
     chosen = _one_per_run(choose_space(select(series, settings), settings.space))
-    if without := sorted(set(subjects) - {file.entities["sub"] for file in chosen}):
+    if without := sorted(set(subjects) - {file.entities["sub"] for file in chosen} - set(misnamed)):
         log.warning(f"No selected run in {listing(f'sub-{label}' for label in without)}.")
     raw_top, derived_top = _top_level(raw), _top_level(preprocessed)
     sources = {label: raw_top + _index(subject_files(raw, label)) for label in subjects}
@@ -134,6 +144,16 @@ def _is_series(entities: Entities) -> bool:
         and ("echo" not in entities or "space" in entities)
         and entities.get("part", "mag") == "mag"
     )
+
+
+def _misnamed(derived: Mapping[str, Sequence[Found]]) -> list[str]:
+    """Subjects with series whose label no file name can hold: ``sub-HC_01`` reads as ``sub-HC``."""
+    return [
+        label
+        for label, files in derived.items()
+        if parse_name(f"sub-{label}").get("sub") != label
+        and any(_is_series(file.entities) for file in files)
+    ]
 
 
 def _explain_no_series(root: Path, files: Sequence[Found]) -> None:

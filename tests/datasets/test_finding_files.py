@@ -99,6 +99,22 @@ def test_output_without_volumes_says_what_to_ask_of_fmriprep(extract, small):
     assert "--level full" in extract(small, expect=66).said
 
 
+@pytest.mark.parametrize("subject", ["sub-HC_01", "sub-HC-01"])
+def test_a_subject_label_that_is_not_alphanumeric_is_named_as_the_cause(extract, small, subject):
+    derived = small / "derivatives/fmriprep"
+    shutil.copytree(derived / "sub-01", derived / subject)
+    rename(derived / subject, "sub-01_*", "sub-01", subject)
+    cause = f"{subject} cannot be read, as a BIDS label has only letters and digits"
+    beside_another = extract(small, *GLM)
+    assert cause in beside_another.said
+    assert len(beside_another.runs()) == 2
+    shutil.rmtree(derived / "sub-01")
+    alone = extract(small, expect=65).said
+    assert cause in alone
+    assert "as in sub-HC01" in alone
+    assert "--level" not in alone
+
+
 def test_annexed_files_keep_their_names_and_only_needed_ones_must_be_there(
     extract, small, reference
 ):
