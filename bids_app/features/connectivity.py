@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from bids_app.core.arrays import Array, ratio
+from bids_app.core.arrays import Array
 from bids_app.core.learning import Fitted, Step
 from bids_app.core.samples import Block, Table
-from bids_app.features.preparation import well_covered
+from bids_app.models.coverage import covered_regions, mean_where_known
 
 #: A region with a smaller share of its voxels in the data is missing.
 MIN_REGION_COVERAGE = 0.5
@@ -75,10 +75,8 @@ class Connectome(Step):
     def fit(self, block: Block, table: Table) -> Fitted:
         if self.kind == "correlation":
             return Fitted()
-        present = np.isfinite(np.diagonal(block.values, axis1=1, axis2=2))
-        regions = np.flatnonzero(well_covered(present.sum(axis=0)))
-        total = block.values.sum(axis=0, dtype=float, where=np.isfinite(block.values))
-        mean = ratio(total, present.T.astype(float) @ present)[np.ix_(regions, regions)]
+        regions = covered_regions(block.values)
+        mean = mean_where_known(block.values)[np.ix_(regions, regions)]
         reference = _matrix_function(_shrunk(mean), lambda values: values.clip(SHRINKAGE))
         return Fitted(arrays={"regions": regions, "reference": reference})
 

@@ -17,7 +17,7 @@ from bids_app.features.dual_regression import SpatialRegression, z_scored
 from bids_app.features.icasso import correlate_maps, icasso, match_maps
 from bids_app.features.infomax import whiten
 from bids_app.features.pca import RANK_TOLERANCE, Gram, ReducedRuns, group_pca
-from bids_app.features.preparation import well_covered
+from bids_app.models.coverage import well_covered
 
 #: About this many voxels of each fold's maps are kept, to match them with the final ones.
 SKETCH_VOXELS = 8000

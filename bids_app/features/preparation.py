@@ -10,14 +10,7 @@ from bids_app.core.columns import Named
 from bids_app.core.learning import Fitted, Step
 from bids_app.core.samples import Block, Table
 from bids_app.models.covariates import covariate_levels, encode, standardisation
-
-#: A voxel or region is used if this share of the training rows that have its block have it.
-MIN_COVERAGE = 0.9
-
-
-def well_covered(counts: Array) -> Array:
-    """Which columns enough training rows have. One truncated mask costs nobody else a voxel."""
-    return counts >= max(1, MIN_COVERAGE * counts.max())
+from bids_app.models.coverage import well_covered
 
 
 @dataclass(frozen=True)
