@@ -82,7 +82,7 @@ def cross_validate(
 
     predictions = [fold.prediction for fold in folds if fold.prediction]
     observed = [labellings, *(prediction.scores for prediction in predictions)]
-    null = permutation.go_on(null, later, statistics_of, sequential, observed, workers, what)
+    null = permutation.extend_null(null, later, statistics_of, sequential, observed, workers, what)
     repeats = _pool(problem, predictions)
     metrics = estimate(
         problem.target, problem.labels, repeats, samples.table, SHARED_TRAINING, problem.plan.seed

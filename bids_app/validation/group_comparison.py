@@ -70,7 +70,9 @@ def refitted_statistics(
         return {str(number): values for number, values in enumerate(found.T)}
 
     first, *later = permutation.batches(count, sequential=True)
-    null = permutation.go_on(statistics_of(first), later, statistics_of, True, [], workers, what)
+    null = permutation.extend_null(
+        statistics_of(first), later, statistics_of, True, [], workers, what
+    )
     return np.column_stack(list(null.values()))
 
 

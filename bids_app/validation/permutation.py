@@ -48,7 +48,7 @@ def batches(count: int, sequential: bool) -> Iterator[range]:
         start, size = start + size, min(2 * size, 200) if sequential else size
 
 
-def go_on(
+def extend_null(
     null: dict[str, Array],
     later: Sequence[range],
     statistics_of: Callable[[range], dict[str, Array]],

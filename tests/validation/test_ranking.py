@@ -6,8 +6,8 @@ from scipy import stats
 from bids_app.core.arrays import one_hot
 from bids_app.core.columns import Edges
 from bids_app.core.samples import Block, Samples, Target
-from bids_app.features.association import associate
 from bids_app.models.ranking import keep_columns
+from bids_app.validation.association import associate
 from bids_app.validation.loop import held_out_scores
 from bids_app.validation.metrics import measure
 from tests.support import array_problem

@@ -10,9 +10,9 @@ from bids_app.core.findings import Findings, ResultMap, ResultTable
 from bids_app.core.learning import Learner
 from bids_app.core.progress import track
 from bids_app.core.samples import COVARIATE
-from bids_app.features.association import Association, associate
 from bids_app.models.gmrf import MAX_UNRANKED
 from bids_app.validation.assembly import build_learner, model_class
+from bids_app.validation.association import Association, associate
 from bids_app.validation.intervals import SHARED_TRAINING, HeldOut, estimate
 from bids_app.validation.loop import Problem, with_baseline
 from bids_app.validation.plan import Split

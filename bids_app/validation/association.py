@@ -8,6 +8,7 @@ from scipy.special import betaincc
 from bids_app.core.arrays import Array, ratio
 from bids_app.core.samples import Target
 from bids_app.models.ranking import explained_shares, label_directions, orthonormal
+from bids_app.validation.multiplicity import false_discovery_rates
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,3 @@ def associate(target: Target, features: Array, labels: Array, nuisance: Array) -
     p, q = betaincc(m / 2, freedom / 2, shares), p
     q[tested] = false_discovery_rates(p[tested])
     return Association(name, statistic, p, q)
-
-
-def false_discovery_rates(p: Array) -> Array:
-    """The adjusted p values of Benjamini and Hochberg (1995)."""
-    order, q = np.argsort(p)[::-1], np.empty(len(p))
-    q[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
-    return q
