@@ -11,6 +11,7 @@ from typing import Any
 
 from bids_app import __version__
 from bids_app.outputs.dataset import made_by_us
+from bids_app.outputs.names import LOGS
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings, is_path
 
 
@@ -22,7 +23,7 @@ class CallLog(logging.Handler):
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self.root = analyses[0].output_dir
         name = f"{datetime.now():%Y%m%d-%H%M%S}_{level_name}_{uuid.uuid4().hex[:6]}"
-        self.path = self.root / "logs" / f"{name}.log"
+        self.path = self.root / LOGS / f"{name}.log"
         self._config: str | None = as_config(analyses)
         self._held = [f"fmripredict {__version__}: {level_name} level of {analyses[0].bids_dir}"]
 

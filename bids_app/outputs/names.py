@@ -55,12 +55,14 @@ OUTPUTS: dict[str, dict[str, str]] = {
     "record": {"suffix": "record", "extension": ".json"},
 }
 
+GROUP_PAGE = "group.html"
+LOGS = "logs"
+
 #: Names from draft standards, which the validator does not know yet.
 BIDSIGNORE = (
     "*.html",
-    "logs",
+    LOGS,
     "group",
-    "figures",
     *(f"*_{suffix}.*" for suffix in ("statmap", "boldmap", "components", "record", "metrics")),
     *(f"*_{suffix}.*" for suffix in ("design", "timeseries", "behavior", "predictions")),
     *(f"*_{suffix}.*" for suffix in ("relmat", "variables", "curve", "mixing", "edges")),
@@ -103,6 +105,15 @@ def subject_folder(entities: Entities) -> Path:
 
 def analysis_folder(output_dir: Path, name: str) -> Path:
     return output_dir / "group" / name
+
+
+def report_path(folder: Path) -> Path:
+    """The page of the analysis in this folder."""
+    return folder / f"desc-{folder.name}_report.html"
+
+
+def subject_page_path(output_dir: Path, subject: str) -> Path:
+    return output_dir / f"sub-{subject}.html"
 
 
 def sidecar_of(path: Path) -> Path:

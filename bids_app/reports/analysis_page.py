@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from bids_app.outputs.atomic import write_text
+from bids_app.outputs.names import GROUP_PAGE, report_path
 from bids_app.reports import tripod
 from bids_app.reports.blocks import Block, Builder, Link, Notes, Prose, Section, Table, build
 from bids_app.reports.methods import describe_methods
@@ -131,10 +131,6 @@ SECTIONS: dict[str, Sequence[Builder]] = {
 }
 
 
-def report_path(folder: Path) -> Path:
-    return folder / f"desc-{folder.name}_report.html"
-
-
 def _methods(results: Results, provenance: Mapping[str, Any]) -> Iterator[Block]:
     """Writes the methods text's files, and shows it."""
     folder = results.folder
@@ -170,7 +166,7 @@ def write_analysis_page(results: Results, provenance: Mapping[str, Any]) -> None
         sections,
         opening.opening(metrics),
         metrics["warnings"],
-        [Link("All analyses", "../../group.html")],
+        [Link("All analyses", f"../../{GROUP_PAGE}")],
     )
     for figure in page.figures:
         write_text(folder / "figures" / f"{figure.name}.svg", figure.svg)

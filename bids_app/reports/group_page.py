@@ -10,8 +10,8 @@ import pandas as pd
 from bids_app.core.errors import counted
 from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import write_text
+from bids_app.outputs.names import GROUP_PAGE, LOGS, report_path, subject_page_path
 from bids_app.outputs.records import Record
-from bids_app.reports.analysis_page import report_path
 from bids_app.reports.blocks import Block, Figure, Link, Notes, Section, build
 from bids_app.reports.drawing import plots, svg
 from bids_app.reports.drawing.plots import Estimate
@@ -20,7 +20,7 @@ from bids_app.reports.page import Page
 from bids_app.reports.sections import opening
 from bids_app.reports.sections.evaluations import SPLITS, parts_of
 from bids_app.reports.sections.robustness import interval_curve
-from bids_app.reports.subject_page import run_summaries, subject_path
+from bids_app.reports.subject_page import run_summaries
 from bids_app.reports.tables import frame_table, link_to
 from bids_app.reports.wording import capital, estimate, metric_name, number, series
 from bids_app.reports.written import NotWrittenError, Results
@@ -41,14 +41,14 @@ def write_group_page(
     output_dir: Path, analyses: Analyses, records: Mapping[str, Sequence[Record]]
 ) -> Path:
     """``records`` are by subject label."""
-    here, path = Results(output_dir, []), output_dir / "group.html"
+    here, path = Results(output_dir, []), output_dir / GROUP_PAGE
     compared = (partial(one, analyses=analyses) for one in (_side_by_side, _accuracies, _against_k))
     sections = [
         Section("Analyses", build(here, *compared)),
         Section("Cohort quality", build(here, partial(_cohort_quality, records=records))),
     ]
     links = [Link(name, _link(one, output_dir)) for name, one in analyses.items()]
-    links.append(Link("Methods text", "logs/CITATION.html"))
+    links.append(Link("Methods text", f"{LOGS}/CITATION.html"))
     subtitle = f"{len(analyses)} {'analysis' if len(analyses) == 1 else 'analyses'}"
     subtitle += f" · features of {counted(len(records), 'subject')}" if records else ""
     write_text(path, Page("Group report", subtitle, sections, links=links).html())
@@ -181,7 +181,7 @@ def _cohort_quality(here: Results, records: Mapping[str, Sequence[Record]]) -> I
     caption = "A point for each run, named under the pointer, over the quartiles and the median."
     yield Figure("quality", "Runs of each task", caption, drawing)
 
-    pages = {subject: subject_path(here.folder, subject) for subject in records}
+    pages = {subject: subject_page_path(here.folder, subject) for subject in records}
     shown = {s: Link(p.stem, p.name) if p.exists() else p.stem for s, p in pages.items()}
     table = table.assign(subject=table["subject"].map(shown)).drop(columns="task")
     rule = f"more than {number(FENCE)} interquartile ranges beyond the quartile of its task"

@@ -9,7 +9,7 @@ from typing import Any
 from bids_app import __version__
 from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import write_text
-from bids_app.outputs.names import RUN_KEYS, parse_name, stem
+from bids_app.outputs.names import RUN_KEYS, parse_name, stem, subject_page_path
 from bids_app.outputs.records import Record
 from bids_app.reports.blocks import Block, Notes, Section, Table, build
 from bids_app.reports.page import Page
@@ -22,13 +22,9 @@ from bids_app.reports.written import IMAGES, RESULTS, Results, read_provenance, 
 RUN_PARTS = (runs.mask_on_mean, runs.motion, runs.design, runs.trials, runs.region_series)
 
 
-def subject_path(output_dir: Path, subject: str) -> Path:
-    return output_dir / f"sub-{subject}.html"
-
-
 def write_subject_page(output_dir: Path, subject: str, again: bool) -> list[Record]:
     """Write the page unless it is up to date and not wanted ``again``. Returns the records."""
-    records, path = read_records(output_dir, subject), subject_path(output_dir, subject)
+    records, path = read_records(output_dir, subject), subject_page_path(output_dir, subject)
     applied = sorted(output_dir.glob(f"sub-{subject}/**/sub-{subject}_desc-*_predictions.tsv"))
     content = repr((__version__, records, [(file.name, file.read_bytes()) for file in applied]))
     stamp = hashlib.sha256(content.encode()).hexdigest()[:16]

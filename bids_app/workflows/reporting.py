@@ -11,10 +11,10 @@ from bids_app.core.parallel import Workers
 from bids_app.core.progress import log, track
 from bids_app.outputs.atomic import write_text
 from bids_app.outputs.dataset import made_by_us
-from bids_app.outputs.names import subjects_in
+from bids_app.outputs.names import GROUP_PAGE, LOGS, report_path, subject_page_path, subjects_in
 from bids_app.outputs.records import Record
 from bids_app.reports.methods import describe_methods
-from bids_app.reports.subject_page import subject_path, write_subject_page
+from bids_app.reports.subject_page import write_subject_page
 from bids_app.reports.written import Results, read_analyses, read_provenance, read_records
 from bids_app.settings.model import Settings
 
@@ -68,7 +68,7 @@ def _subject_reports(settings: Settings, workers: Workers, failures: list[str]) 
     if not records:
         return None
     _attempt("methods text", lambda: _write_methods(root, records, read_analyses(root)), failures)
-    return subject_path(root, records[0].entities["sub"])
+    return subject_page_path(root, records[0].entities["sub"])
 
 
 def _analysis(provenance: Mapping[str, Any], results: Results) -> list[str]:
@@ -81,7 +81,6 @@ def _analysis(provenance: Mapping[str, Any], results: Results) -> list[str]:
 
 
 def _group_reports(settings: Settings, workers: Workers, failures: list[str]) -> Path | None:
-    from bids_app.reports.analysis_page import report_path
     from bids_app.reports.group_page import write_group_page
 
     root = settings.output_dir
@@ -101,11 +100,11 @@ def _group_reports(settings: Settings, workers: Workers, failures: list[str]) ->
         failures += failed
     _attempt("methods text", partial(_write_methods, root, used, analyses), failures)
     _attempt("group page", partial(write_group_page, root, analyses, records), failures)
-    return report_path(due[0].folder) if len(due) == 1 else root / "group.html"
+    return report_path(due[0].folder) if len(due) == 1 else root / GROUP_PAGE
 
 
 def _write_methods(root: Path, records: Sequence[Record], analyses: dict[str, Results]) -> None:
     for name, content in (
         describe_methods(records, analyses, read_provenance(root, records)).files().items()
     ):
-        write_text(root / "logs" / name, content)
+        write_text(root / LOGS / name, content)
