@@ -70,6 +70,10 @@ class Phenotypes:
     def columns(self) -> list[str]:
         return list(self._cells)
 
+    def has(self, name: str) -> bool:
+        """Whether there is a column of this name, whatever its case."""
+        return name.casefold() in map(str.casefold, self._cells)
+
     def column(self, name: str) -> str:
         """The table's own spelling of a column; a usage error if there is none."""
         if column := find_name(self._cells, name):

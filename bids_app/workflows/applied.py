@@ -60,9 +60,7 @@ def cohort_for(model: SavedModel, settings: Settings) -> Cohort:
         return replace(file, entities={**file.entities, "contrast": name}) if name else file
 
     site = settings.site or (own.site and renaming.in_dataset(own.site))
-    if not settings.site and str(site).casefold() not in map(
-        str.casefold, cohort.phenotypes.columns
-    ):
+    if not settings.site and not cohort.phenotypes.has(str(site)):
         site = None
     # Trials are chosen from the dataset's own events, and not by the names of files.
     decode = settings.decode if "trials" in settings.features else own.decode

@@ -26,7 +26,8 @@ from bids_app.workflows.group.prediction import (
     validate,
 )
 from bids_app.workflows.group.results import describe_cohort, in_words
-from bids_app.workflows.group.study import Study, define_study, subject_labels
+from bids_app.workflows.group.study import Study, define_study
+from bids_app.workflows.group.targets import subject_labels
 
 MIN_SUBJECTS = 2
 ACCURACY_COLUMNS = {

@@ -15,7 +15,7 @@ from bids_app.validation.multiplicity import holm
 from bids_app.validation.pipeline import contrast_scores
 from bids_app.workflows.group.discriminant import functions_of, variables_of
 from bids_app.workflows.group.prediction import Outcome
-from bids_app.workflows.group.study import correlated_measure
+from bids_app.workflows.group.targets import correlated_measure
 
 #: A model with more variables than this has not chosen any.
 MAX_VARIABLES = 50

@@ -6,7 +6,7 @@ from typing import Any
 from bids_app.core import registry
 from bids_app.settings.model import Settings
 from bids_app.workflows.group.cohort import Cohort
-from bids_app.workflows.group.study import has_target
+from bids_app.workflows.group.targets import has_target
 
 #: ``(cohort, workers) -> Result``. The first whose rule holds is the analysis.
 PROCEDURES: list[tuple[Callable[[Cohort], object], str]] = [

@@ -17,7 +17,8 @@ from bids_app.workflows.group.cohort import Cohort
 from bids_app.workflows.group.parts import Part, side_by_side, working_on
 from bids_app.workflows.group.prediction import Result, explain, load_samples, saved_model, validate
 from bids_app.workflows.group.results import describe_cohort, in_words
-from bids_app.workflows.group.study import Study, define_study, subject_labels
+from bids_app.workflows.group.study import Study, define_study
+from bids_app.workflows.group.targets import subject_labels
 
 NO_PARTNER = "no partner in the other group"
 COLUMNS = {
@@ -102,7 +103,7 @@ def _pair_study(cohort: Cohort, classes: tuple[str, ...], condition: str) -> Stu
 def _with_partners(cohort: Cohort) -> Cohort:
     """Only the subjects whose pair has somebody in each of the two groups."""
     column = cohort.settings.pair or "pair"
-    if not cohort.settings.pair and column not in map(str.casefold, cohort.phenotypes.columns):
+    if not cohort.settings.pair and not cohort.phenotypes.has(column):
         raise UsageError(
             "Leaving one pair out needs pairs. Name their column with --pair, make them with "
             "--match age sex, or give --cv-unit subject."

@@ -1,6 +1,5 @@
 """What is predicted of a cohort, and the rows that it is predicted from."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,26 +8,20 @@ import pandas as pd
 
 from bids_app.core.arrays import Array, codes
 from bids_app.core.errors import DataError, UsageError, choose, listing
-from bids_app.core.labels import canonical, to_label
+from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.core.samples import COVARIATE, Table, Target
 from bids_app.settings.options import split_assignment
 from bids_app.validation.plan import TEST_SET, deal
 from bids_app.workflows.families.base import run_label
 from bids_app.workflows.families.maps import condition_names, condition_of
-from bids_app.workflows.group.cohort import USUAL_TARGETS, Cohort
+from bids_app.workflows.group.cohort import Cohort
 from bids_app.workflows.group.matching import Matching, matched_rows
+from bids_app.workflows.group.targets import correlated_measure, subject_labels
 from bids_app.workflows.group.trials import trial_rows
 
-MAX_CLASSES = 20
 MIN_PER_CLASS = 3
 MIN_FOR_A_NUMBER = 6
-_CONTROL_LIKE = re.compile(
-    r"(?!(a|un|non|not)[-_ ]?(control|healthy|typical))"
-    r"(.*(control|healthy|comparison|placebo|typical).*|(non|never)[-_ ].*"
-    r"|normal|never|sham|hc|hv|nd|nt|ctrl?|ctl|con|cn|nc|tdc?|no?|none|false|0)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -120,64 +113,6 @@ def _design_columns(cohort: Cohort) -> tuple[Cohort, dict[str, pd.Series]]:
             design[role] = values = cohort.phenotypes.categories(name)
             cohort = cohort.without(values.index[values == ""], f"{name} is missing")
     return cohort, design
-
-
-def correlated_measure(cohort: Cohort, name: str) -> pd.Series:
-    """A ``--correlate`` column as numbers by subject. Two categories count as 0 and 1."""
-    if cohort.phenotypes.is_numeric(name):
-        return cohort.phenotypes.numbers(name)
-    values = cohort.phenotypes.categories(name)
-    if len(levels := sorted(set(values) - {""}, key=_control_first)) > 2:
-        raise UsageError(
-            f"--correlate takes numbers, and '{name}' has {len(levels)} categories. If they are "
-            f"numbers, give --numeric {name}."
-        )
-    return values.map({level: number for number, level in enumerate(levels)}).astype(float)
-
-
-def has_target(cohort: Cohort) -> bool:
-    usual = set(USUAL_TARGETS) & set(map(str.casefold, cohort.phenotypes.columns))
-    settings = cohort.settings
-    return bool(settings.target or settings.decode or settings.trial_target or usual)
-
-
-def target_column(cohort: Cohort) -> str:
-    phenotypes = cohort.phenotypes
-    if cohort.settings.target:
-        return phenotypes.column(cohort.settings.target)
-    for usual in USUAL_TARGETS:
-        if usual in map(str.casefold, phenotypes.columns):
-            return phenotypes.column(usual)
-    raise UsageError(
-        "Say what to predict: --decode conditions, or a --target among "
-        f"{listing(phenotypes.columns, 40) or 'the columns of --phenotypes'}."
-    )
-
-
-def subject_labels(cohort: Cohort) -> tuple[Cohort, Target, pd.Series]:
-    """The subjects that have the target, and their labels: class numbers, or the values."""
-    phenotypes, name = cohort.phenotypes, target_column(cohort)
-    cohort = cohort.without(set(cohort.subjects) - phenotypes.listed, "not in participants.tsv")
-    if phenotypes.is_numeric(name) and not cohort.settings.classes:
-        values = phenotypes.numbers(name)
-        cohort = cohort.without(values.index[values.isna()], f"{name} is missing")
-        return cohort, Target(name), values[list(cohort.subjects)]
-    values = phenotypes.categories(name)
-    cohort = cohort.without(values.index[values == ""], f"{name} is missing")
-    present = sorted(set(values[list(cohort.subjects)]), key=_control_first)
-    asked = [choose(canonical(c), present, f"class of '{name}'") for c in cohort.settings.classes]
-    classes = list(dict.fromkeys(asked)) or present
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise UsageError(
-            f"'{name}' gives {len(classes)} classes ({listing(classes)}), and 2 to {MAX_CLASSES} "
-            f"are needed. Choose with --classes, or give --numeric {name}."
-        )
-    cohort = cohort.without(values.index[~values.isin(classes)], f"{name} is another class")
-    return cohort, Target(name, tuple(classes)), values[list(cohort.subjects)].map(classes.index)
-
-
-def _control_first(name: str) -> tuple[bool, str]:
-    return not _CONTROL_LIKE.fullmatch(name), name.casefold().zfill(20 * name.isdigit())
 
 
 def _subject_rows(cohort: Cohort) -> tuple[Cohort, Target, pd.DataFrame]:
