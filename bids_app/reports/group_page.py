@@ -66,9 +66,8 @@ def _side_by_side(here: Results, analyses: Analyses) -> Iterator[Block]:
         result = opening.answer(metrics)
         if len(parts) == 1 and not opening.trained_on(metrics):
             main, split = parts[0].main_metric, parts[0].headline
-            result = (
-                f"{capital(metric_name(main))} {estimate(metrics[split][main])}, {SPLITS[split]}"
-            )
+            figure = estimate(parts[0].metrics[split][main])
+            result = f"{capital(metric_name(main))} {figure}, {SPLITS[split]}"
         flagged = (metrics.get("audit") or {}).get("flagged")
         rows.append(
             {

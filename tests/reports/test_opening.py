@@ -67,3 +67,11 @@ def test_a_time_series_is_set_beside_the_timing_and_counts_only_tested_models():
     assert answer({"timeseries": summary}).endswith("0.41, against 0.45 from the timing alone.")
     summary |= {"n_significant": 2, "n_tested": 3}
     assert answer({"timeseries": summary}).endswith("; 2 of 3 models beat chance.")
+
+
+def test_a_single_pair_has_its_figure_on_the_group_page(cohort, analyse):
+    analysis = analyse(*cohort, "--pairwise", "--conditions", "go", *QUICK)
+    (test,), out = analysis.metrics["tests"], analysis.folder.parents[1]
+    assert redraw(out, "group") == 0
+    accuracy = test["cv"]["balanced_accuracy"]["value"]
+    assert f"Balanced accuracy {accuracy:.2f}" in words(out / "group.html")
