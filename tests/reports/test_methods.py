@@ -19,6 +19,7 @@ def test_the_text_has_the_values_that_ran(reported):
     for phrase in (
         "above 0.3 mm were censored",
         "6 mm FWHM",
+        "those of the task stopsignal.",
         "5-fold cross-validation over subjects, repeated 3 times",
         "99 permutations",
         f"{MARKUP} was the positive class",
@@ -62,6 +63,20 @@ def test_a_time_series_is_described_as_it_was_predicted(
         assert text.count("In each subject, state was predicted") == text.count("In each") == 1
         assert all(phrase in text for phrase in said)
         assert not re.search(unsaid, text)
+
+
+def test_sites_are_held_out_but_subjects_are_resampled(cohort, analyse):
+    folder = analyse(*cohort, "--site", "site", "--cv-unit", "site", "--permutations", "0").folder
+    assert redraw(folder.parents[1], "group") == 0
+    assert "resampling the subjects, not the sites," in words(folder / "methods/CITATION.html")
+
+
+def test_covariates_adjust_the_test_of_edges_and_not_the_graphs(cohort, analyse):
+    graphs = ("--features", "connectivity", "--graph-structure", "--covariates", "age")
+    fixed = ("--graph-penalty", "0.3", "--selection-penalty", "1", "--repeats", "1")
+    folder = analyse(*cohort, *graphs, *fixed, "--permutations", "9").folder
+    assert redraw(folder.parents[1], "group") == 0
+    assert "the graphs themselves were not adjusted" in words(folder / "methods/CITATION.html")
 
 
 def test_another_tasks_baseline_is_not_described(reported):
