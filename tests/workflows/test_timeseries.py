@@ -248,10 +248,10 @@ def test_bad_requests_are_explained(recorded, predict, options, code, message):
     ("content", "message"),
     [
         (b"1\t2\n", "not a gzipped table"),
-        (gzip.compress(b"state\tother\n1\t2\n"), "without a header"),
-        (gzip.compress(b"1\t2\t3\n"), "has 3 columns"),
-        (gzip.compress(b"1\t2\n" * 2000)[:30], "not a gzipped table"),
-        (gzip.compress(b"1\t2\n" * 2000), "does not vary"),
+        (gzip.compress(b"state\tother\n1\t2\n", mtime=0), "without a header"),
+        (gzip.compress(b"1\t2\t3\n", mtime=0), "has 3 columns"),
+        (gzip.compress(b"1\t2\n" * 2000, mtime=0)[:30], "not a gzipped table"),
+        (gzip.compress(b"1\t2\n" * 2000, mtime=0), "does not vary"),
     ],
 )
 def test_bad_recordings_are_explained(recorded, predict, content, message):
