@@ -36,6 +36,14 @@ def _description(settings: Settings) -> str:
     """What is analysed, in words, and a digest of any other setting that is not the default."""
     words = [*settings.task, *settings.features, settings.model, settings.target or ""]
     words += [*settings.classes, *sum(settings.decode, ()), settings.trial_target or ""]
+    design = {
+        "external": settings.apply,
+        "adjusted": settings.covariates,
+        "combat": settings.harmonize == "combat",
+        "matched": settings.match,
+        "sites": settings.site,
+    }
+    words += [word for word, given in design.items() if given]
     label = to_label(" ".join(words))
     chosen = {name: value for name, value in chosen_settings(settings).items() if name != "name"}
     if (
