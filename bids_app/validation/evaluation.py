@@ -58,7 +58,7 @@ def cross_validate(
     count = permutation.default_count(problem) if permutations is None else permutations
     problem = replace(problem, samples=compress(problem.samples, problem.pipeline))
     samples, sequential = problem.samples, not permutation.is_closed_form(problem)
-    permuted = [split for split in problem.splits if split.repeat == 0 or not sequential]
+    permuted = problem.first_repeat if sequential else problem.splits
     first, *later = list(permutation.batches(count, sequential)) or [range(1)]
     keep = bool(later) and len(permuted) * len(samples) * samples.n_features < KEPT_VALUES
     workers = workers.fitting(_bytes_per_fold(problem), "Cross-validation", _bytes(problem))

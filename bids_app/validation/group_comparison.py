@@ -92,7 +92,7 @@ def _statistics(grouping: Grouping, numbers: Sequence[int]) -> Array:
 
 def _held_out_probabilities(problem: Problem) -> Array:
     probabilities = np.empty((len(problem.samples), problem.target.n_scores))
-    splits = [split for split in problem.splits if split.repeat == 0]
+    splits = problem.first_repeat
     if len(splits) * len(problem.samples) * problem.samples.n_features < VALUES_AT_ONCE:
         predictions = held_out_predictions(problem)
     else:
@@ -114,7 +114,7 @@ def default_count(grouping: Grouping) -> int:
             problem.samples.n_features,
         )
         fits = 1 if learner.calibrated else 1 + INNER_FOLDS
-        folds = sum(split.repeat == 0 for split in problem.splits)
+        folds = len(problem.first_repeat)
         each += folds * (FOLD_OVERHEAD + 20.0 * n * width + fits * learner.cost(n, width))
     return permutation.affordable_count(each * (n_groups if n_groups > 2 else 1))
 

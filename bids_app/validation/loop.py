@@ -34,6 +34,10 @@ class Problem:
     def splits(self) -> list[Split]:
         return self.plan.splits(self.samples.table)
 
+    @property
+    def first_repeat(self) -> list[Split]:
+        return [split for split in self.splits if split.repeat == 0]
+
     def labellings(self, numbers: Sequence[int]) -> Array:
         return self.plan.labellings(self.samples.table, self.labels, numbers)
 
@@ -148,14 +152,14 @@ def pooled_scores(folds: Iterable[Fold], n_rows: int) -> Iterator[Array]:
 
 def held_out_scores(problem: Problem, labellings: Array, workers: Workers = SERIAL) -> Array:
     """The first repeat's held-out scores for each labelling, ``(labellings, rows, k)``."""
-    tasks = [Task(s, False, slice(None), standard=False) for s in problem.splits if s.repeat == 0]
+    tasks = [Task(s, False, slice(None), standard=False) for s in problem.first_repeat]
     folds = run_folds(problem, tasks, labellings, workers)
     return next(pooled_scores(folds, len(problem.samples)))
 
 
 def held_out_predictions(problem: Problem) -> list[tuple[Split, Prediction]]:
     """The first repeat's predictions for the observed labels, its folds fitted together."""
-    splits, learner = [s for s in problem.splits if s.repeat == 0], problem.pipeline.learner
+    splits, learner = problem.first_repeat, problem.pipeline.learner
     folds = run_folds(problem, [Task(split, False, keep=True) for split in splits])
     trains, tests = zip(*(fold.prepared for fold in folds if fold.prepared), strict=True)
     models = learner.fit_each(trains, [problem.labels[split.train] for split in splits])

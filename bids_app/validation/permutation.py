@@ -29,7 +29,7 @@ def default_count(problem: Problem) -> int:
     """A rule on the problem's size, never on the clock, so that results repeat on any machine."""
     if is_closed_form(problem):
         return DEFAULT_PERMUTATIONS
-    folds = sum(split.repeat == 0 for split in problem.splits)
+    folds = len(problem.first_repeat)
     each = folds * problem.pipeline.learner.cost(len(problem.samples), problem.samples.n_features)
     return affordable_count(each)
 

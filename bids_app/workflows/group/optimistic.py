@@ -64,7 +64,7 @@ def _prepared_on_everybody(outcome: Outcome) -> Samples:
 
 def _score(shared: tuple[StepwiseDiscriminant, Problem], numbers: range) -> dict[str, Array]:
     learner, problem = shared
-    splits = [split for split in problem.splits if split.repeat == 0]
+    splits = problem.first_repeat
     return select_then_validate(learner, problem.samples, splits, problem.labellings(numbers))
 
 

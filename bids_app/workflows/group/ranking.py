@@ -150,7 +150,7 @@ def _score_fold(shared: tuple[Problem, Sequence[Learner]], split: Split) -> Arra
 def _curve(outcome: Outcome) -> ResultTable:
     problem, learners = outcome.problem, _traced(outcome)
     target, labels, table = problem.target, problem.labels, problem.samples.table
-    splits = [split for split in problem.splits if split.repeat == 0]
+    splits = problem.first_repeat
     folds = outcome.workers.map(_score_fold, (problem, list(learners.values())), splits)
     pooled = np.concatenate(list(track(folds, len(splits), "Accuracy against k")), axis=1)
     pooled = pooled[:, np.argsort(np.concatenate([split.test for split in splits]))]
