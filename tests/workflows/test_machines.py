@@ -175,7 +175,8 @@ def test_boutiques_accepts_the_descriptor_and_builds_a_command_from_it(tmp_path)
     descriptor.write_bytes(
         subprocess.check_output([sys.executable, "-m", "bids_app", "--bids-exec-spec"])
     )
-    assert bosh(["validate", str(descriptor)]) == "OK"
+    checker = os.path.join(os.path.dirname(sys.executable), "bosh")
+    assert subprocess.check_output([checker, "validate", descriptor]).strip() == b"OK"
     given = {"InputDataset": "in", "OutputLocation": "out", "AnalysisLevel": "group"}
     given |= {"SubjectLabel": ["01", "02"], "folds": 3, "overwrite": True}
     line = bosh(["exec", "simulate", str(descriptor), "-i", json.dumps(given)]).shell_command
