@@ -10,7 +10,7 @@ from bids_app.core.columns import Edges
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.samples import Samples, Table
 from bids_app.reports import wording
-from bids_app.reports.wording import METRICS
+from bids_app.reports.wording import METRICS, p_clause
 from bids_app.settings.model import Settings
 from bids_app.validation.assembly import build_plan
 from bids_app.validation.audit import (
@@ -160,18 +160,18 @@ def _weigh(
 def _concern(name: str, verdict: Verdict, target: str) -> str:
     start = (
         f"The result may be confounded by {name}: it is related to {target} (alone it gives "
-        f"{METRICS[verdict.metric]} {verdict.alone:.2f}, p = {verdict.p_target:.2g})"
+        f"{METRICS[verdict.metric]} {verdict.alone:.2f}, {p_clause(verdict.p_target)})"
     )
     if np.isnan(verdict.p_partial):
         return f"{start}, and these data cannot tell the two apart."
     if verdict.drives_predictions:
         return (
             f"{start}, and the predictions follow it even among subjects of the same {target} "
-            f"(p = {verdict.p_partial:.2g})."
+            f"({p_clause(verdict.p_partial)})."
         )
     return (
         f"{start}. Among subjects of the same {target} the predictions were not seen to follow it "
-        f"(p = {verdict.p_partial:.2g}), but that test is weak when the relation is strong."
+        f"({p_clause(verdict.p_partial)}), but that test is weak when the relation is strong."
     )
 
 

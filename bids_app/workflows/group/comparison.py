@@ -10,6 +10,7 @@ from scipy.special import fdtrc
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.parallel import Workers
+from bids_app.reports.wording import p_clause
 from bids_app.settings.model import Settings
 from bids_app.validation.group_comparison import (
     Grouping,
@@ -118,6 +119,6 @@ def _rows(condition: str, test: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _in_words(what: str, test: Mapping[str, Any]) -> str:
     means = ", ".join(f"{name} {mean:.2f}" for name, mean in test["means"].items())
-    p = "not permuted" if np.isnan(test["p"]) else f"p = {test['p']:.2g}"
-    p += f", corrected {test['p_corrected']:.2g}" if test["p_corrected"] > test["p"] else ""
-    return f"Probability of {what}: {means} ({p}; ANOVA p = {test['anova']['p']:.2g})."
+    p = "not permuted" if np.isnan(test["p"]) else p_clause(test["p"])
+    p += f", corrected {p_clause(test['p_corrected'])}" if test["p_corrected"] > test["p"] else ""
+    return f"Probability of {what}: {means} ({p}; ANOVA {p_clause(test['anova']['p'])})."

@@ -9,6 +9,7 @@ import pandas as pd
 from bids_app.core.arrays import ratio
 from bids_app.core.errors import counted, listing
 from bids_app.core.findings import Findings, ResultTable
+from bids_app.reports.wording import p_clause
 from bids_app.validation.classical import MIN_SUBJECTS, regress
 from bids_app.validation.metrics import number_scores
 from bids_app.validation.multiplicity import holm
@@ -72,7 +73,7 @@ def correlate_scores(outcome: Outcome) -> Findings:
     scores = table[table["kind"] == HELD_OUT]
     findings.metrics["correlations"] = scores.drop(columns="kind").to_dict("records")
     found = [
-        "{measure} in {group} (r = {r:.2f}, corrected p = {p_holm:.2g})".format(**row)
+        "{measure} in {group} (r = {r:.2f}, corrected {0})".format(p_clause(row["p_holm"]), **row)
         for row in scores[scores["p_holm"] < 0.05].to_dict("records")
     ]
     if n_tests := int(scores["p"].count()):

@@ -8,6 +8,7 @@ from bids_app.core.arrays import Array, chunks
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.samples import Samples
 from bids_app.models.stepwise import StepwiseDiscriminant
+from bids_app.reports.wording import p_clause
 from bids_app.validation import permutation
 from bids_app.validation.loop import Problem
 from bids_app.validation.metrics import TESTED
@@ -45,7 +46,7 @@ def estimate_optimistically(outcome: Outcome) -> Findings:
     if count:
         sentence += (
             f", and {main['permuted_mean']:.2f} on permuted labels (95% from "
-            "{:.2f} to {:.2f}; p = {:.2g})".format(*main["permuted_interval"], main["p"])
+            "{:.2f} to {:.2f}; {})".format(*main["permuted_interval"], p_clause(main["p"]))
         )
         findings.tables["optimisticnull"] = ResultTable(
             {"permutation": np.arange(count + 1), **null},

@@ -11,6 +11,7 @@ from bids_app.core.errors import UsageError, counted, listing
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.labels import to_label, to_labels
 from bids_app.core.parallel import Workers
+from bids_app.reports.wording import p_clause
 from bids_app.validation.multiplicity import holm
 from bids_app.workflows.families.maps import condition_names, condition_of
 from bids_app.workflows.group.cohort import Cohort
@@ -128,7 +129,7 @@ def _corrected(tests: list[dict[str, Any]]) -> Findings:
     for test, corrected in zip(tests, holm(p_values), strict=True):
         test["p_corrected"] = corrected
         sentence = f"{_title(test['classes'], test['condition'])}: {in_words(test['cv'])}."
-        sentence += "" if np.isnan(corrected) else f" Corrected p = {corrected:.2g}."
+        sentence += "" if np.isnan(corrected) else f" Corrected {p_clause(corrected)}."
         if unmatched := test["unmatched"]:
             fate = "left out" if unmatched[0] in test["excluded"] else "used as a test set"
             sentence += f" Unmatched, and {fate}: {listing(unmatched, 4)}."
