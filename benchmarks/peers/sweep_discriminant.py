@@ -17,7 +17,7 @@ def sweep(matrices: Array, j: int, sign: int) -> None:
 
 
 def scores(train: Array, labels: Array, test: Array, cap: int, alpha: float = 0.15) -> Array:
-    """The second class's score minus the first's, for each test row."""
+    """The second class's score minus the first's, in deviations of the training rows' own."""
     means = np.array([train[labels == k].mean(axis=0) for k in (0, 1)])
     matrices = np.array([x.T @ x for x in (train - train.mean(axis=0), train - means[labels])])
     held, df = np.zeros(train.shape[1], dtype=bool), len(train) - 2
@@ -33,4 +33,5 @@ def scores(train: Array, labels: Array, test: Array, cap: int, alpha: float = 0.
             held[best] = True
         else:
             weights = -df * matrices[1][np.ix_(held, held)] @ (means[1] - means[0])[held]
-            return (test - means.mean(axis=0))[:, held] @ weights
+            spread = (train[:, held] @ weights).std() or 1.0
+            return (test - means.mean(axis=0))[:, held] @ weights / spread
