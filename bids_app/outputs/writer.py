@@ -63,7 +63,8 @@ class Writer:
             if grid.grayordinates
             else _nifti_bytes(grid, whole)
         )
-        write_bytes(path, igzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)
+        # At level 1, ISA-L's bytes differ now and then from one process to the next.
+        write_bytes(path, igzip.compress(content, 3, mtime=0) if path.suffix == ".gz" else content)
         return self.describe(path, Description=description)
 
     def table(self, kind: str, table: ResultTable, **entities: str) -> Path:
