@@ -46,5 +46,5 @@ def _packed(volume: Volume, reach: float) -> dict[str, Any]:
         "shape": levels.shape,
         "origin": volume.origin.tolist(),
         "spacing": volume.spacing.tolist(),
-        "data": base64.b64encode(isal_zlib.compress(levels.tobytes(order="F"))).decode(),
+        "data": base64.b64encode(isal_zlib.compress(levels.tobytes(order="F"), 3)).decode(),
     }

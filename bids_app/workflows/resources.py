@@ -76,7 +76,7 @@ def _write_atlas(folder: Path, atlas: Parcels) -> None:
     else:
         labels = atlas.image.astype(np.int32).reshape(grid.shape, order="F")
         image = nib.Nifti1Image(labels, grid.affine).to_bytes()
-        path, content = folder / f"{name}_dseg.nii.gz", igzip.compress(image, mtime=0)
+        path, content = folder / f"{name}_dseg.nii.gz", igzip.compress(image, 3, mtime=0)
     names = dict(zip(map(round, atlas.values.tolist()), atlas.regions, strict=True))
     write_json(sidecar_of(path), {"RegionNames": names})
     write_bytes(path, content)
