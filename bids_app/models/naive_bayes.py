@@ -38,7 +38,7 @@ def log_density_terms(features: Array, members: Array, floor: float) -> tuple[Ar
 
 def _floor(train: Samples) -> float:
     variances = np.einsum("ij,ij->j", train.matrix, train.matrix) / len(train)
-    return VARIANCE_FLOOR * float(variances.sum()) / max(np.count_nonzero(variances), 1)
+    return VARIANCE_FLOOR * float(variances.sum()) / max(int(np.count_nonzero(variances)), 1)
 
 
 def _log_densities(features: Array, quadratic: Array, linear: Array, constant: Array) -> Array:
