@@ -3,17 +3,16 @@
 The participant outputs are simulated directly, at 3 mm. They take 6 MB a subject.
 """
 
-import json
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.bench_ica import recovery
+from benchmarks.bench_scale import group_row
 from benchmarks.harness import Bench, Row
-from bids_app.core.parallel import Workers
 from bids_app.features.design import Design
 from bids_app.features.pca import reduce_run
 from bids_app.outputs.writer import Writer
@@ -21,7 +20,6 @@ from bids_app.simulate.behaviour import autocorrelated
 from bids_app.simulate.cohort import Simulation
 from bids_app.workflows.families import ica_files
 
-MEMORY_GB = 8
 VOLUMES, PRINCIPAL, CONDITIONS = 60, 45, "abcde"
 SIMULATION = Simulation(voxel_mm=3)
 
@@ -50,22 +48,10 @@ def write_subject(root: Path, number: int) -> None:
 
 
 def run(bench: Bench) -> Iterator[Row]:
+    root, size = bench.scratch / "cohort", f"{len(SIMULATION.brain.voxels):,} voxels"
     for n in (65,) if bench.quick else (65, 650):
-        root, voxels = bench.scratch / "cohort", len(SIMULATION.brain.voxels)
-        list(Workers(2).map(write_subject, root / "features", range(n)))
-        table = {"participant_id": [f"sub-{i:04}" for i in range(n)], "group": np.arange(n) % 2}
-        (root / "bids").mkdir()
-        pd.DataFrame(table).to_csv(root / "bids" / "participants.tsv", sep="\t", index=False)
-        ours = bench.command(
-            *(root / "bids", root / "out", "group", "--features-dir", root / "features"),
-            *("--features", "ica", "--mem", f"{MEMORY_GB}GB", "--name", "a"),
-            nprocs=2,
-        )
-        results = root / "out" / "group" / "a"
-        auc = json.loads((results / "desc-a_metrics.json").read_text())["cv"]["auc"]["value"]
-        r = recovery(SIMULATION, next(results.glob("*_components.nii.gz")))
-        found = f"AUC {auc:.2f}; worst planted network r = {r:.2f}"
-        agrees = r > 0.9 and (ours.megabytes or 0) < MEMORY_GB * 1024
-        step, size = "group ica, defaults, 2 CPUs", f"{n} subjects x {voxels:,} voxels"
-        yield Row(step, size, ours, agreement=found, agrees=agrees)
+        row = group_row(bench, root, "ica", write_subject, n, size)
+        r = recovery(SIMULATION, next(root.glob("out/group/a/*_components.nii.gz")))
+        found = f"{row.agreement}; worst planted network r = {r:.2f}"
+        yield replace(row, agreement=found, agrees=row.agrees and r > 0.9)
         shutil.rmtree(root)

@@ -5,7 +5,7 @@ The participant outputs are simulated directly, at a tenth of each size and, unl
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -50,22 +50,29 @@ FAMILIES = {
 }
 
 
+def group_row(
+    bench: Bench, root: Path, family: str, write: Callable[[Path, int], None], n: int, size: str
+) -> Row:
+    """Write ``n`` subjects' features under ``root``, and time the analysis ``out/group/a``."""
+    list(Workers(2).map(write, root / "features", range(n)))
+    table = {"participant_id": [f"sub-{i:04}" for i in range(n)], "group": np.arange(n) % 2}
+    (root / "bids").mkdir()
+    pd.DataFrame(table).to_csv(root / "bids" / "participants.tsv", sep="\t", index=False)
+    ours = bench.command(
+        *(root / "bids", root / "out", "group", "--features-dir", root / "features"),
+        *("--features", family, "--mem", f"{MEMORY_GB}GB", "--name", "a"),
+        nprocs=2,
+    )
+    metrics = json.loads((root / "out/group/a/desc-a_metrics.json").read_text())
+    fits = (ours.megabytes or 0) * 2**20 < MEMORY_GB * GIGABYTE
+    found = f"AUC {metrics['cv']['auc']['value']:.2f}"
+    step = f"group {family}, defaults, 2 CPUs"
+    return Row(step, f"{n:,} subjects x {size}", ours, agreement=found, agrees=fits)
+
+
 def run(bench: Bench) -> Iterator[Row]:
+    root = bench.scratch / "cohort"
     for family, (write, full, size) in FAMILIES.items():
         for n in (full // 10,) if bench.quick else (full // 10, full):
-            root = bench.scratch / "cohort"
-            list(Workers(2).map(write, root / "features", range(n)))
-            table = {"participant_id": [f"sub-{i:04}" for i in range(n)], "group": np.arange(n) % 2}
-            (root / "bids").mkdir()
-            pd.DataFrame(table).to_csv(root / "bids" / "participants.tsv", sep="\t", index=False)
-            ours = bench.command(
-                *(root / "bids", root / "out", "group", "--features-dir", root / "features"),
-                *("--features", family, "--mem", f"{MEMORY_GB}GB", "--name", "a"),
-                nprocs=2,
-            )
-            metrics = json.loads((root / "out/group/a/desc-a_metrics.json").read_text())
-            fits = (ours.megabytes or 0) * 2**20 < MEMORY_GB * GIGABYTE
-            found = f"AUC {metrics['cv']['auc']['value']:.2f}"
-            step = f"group {family}, defaults, 2 CPUs"
-            yield Row(step, f"{n:,} subjects x {size}", ours, agreement=found, agrees=fits)
+            yield group_row(bench, root, family, write, n, size)
             shutil.rmtree(root)
