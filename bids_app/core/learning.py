@@ -108,11 +108,14 @@ class Prediction:
     probabilities : array of shape (n_samples, n_classes) or None
     columns : mapping of str to array of shape (n_samples,)
         Further columns for ``predictions.tsv``.
+    parts : mapping of str to Prediction
+        The predictions of the models that this one combines.
     """
 
     scores: Array
     probabilities: Array | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)
+    parts: Mapping[str, "Prediction"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,13 @@ class Learner(ABC):
         array of shape (n_permutations, n_test, target.n_scores)
         """
         return np.stack([self.predict(self.fit(train, y), test).scores for y in permuted_labels])
+
+    def scores_and_held_out(
+        self, train: Samples, permuted_labels: Array, test: Samples
+    ) -> tuple[Array, Array | None]:
+        """``score_permutations``, and the training rows' own held-out scores if a closed form
+        gives them: ``(n_permutations, n_train, n_scores)``, for a number without its mean."""
+        return self.score_permutations(train, permuted_labels, test), None
 
     def cost(self, n_samples: int, n_features: int) -> float:
         """Rough nanoseconds for one permutation of one fold; sets the default permutation count."""

@@ -37,6 +37,8 @@ class Block:
         The family's data for all rows together.
     learned_columns : bool
         Whether each fold learns its own columns, as with independent components.
+    task : str
+        Its task, if the family gives features of several.
     """
 
     family: str
@@ -46,6 +48,12 @@ class Block:
     per_row: Mapping[str, Array] = field(default_factory=dict)
     shared: Any = None
     learned_columns: bool = False
+    task: str = ""
+
+    @property
+    def source(self) -> str:
+        """What is weighed as one when features are fused: a family, or one task of a family."""
+        return f"{self.family}:{self.task}" if self.task else self.family
 
     def take(self, rows: Array) -> "Block":
         per_row = {name: values[rows] for name, values in self.per_row.items()}

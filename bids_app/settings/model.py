@@ -40,11 +40,25 @@ class Settings(
     NetworkOptions,
     RunningOptions,
 ):
-    """The resolved settings of one analysis."""
+    """The resolved settings of one analysis.
+
+    Where ``--target`` has several names or a wildcard, ``targets`` holds them, not ``target``.
+    """
 
     bids_dir: Path = Path()
     output_dir: Path = Path()
     recipe: str | None = None
+    targets: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_several_targets(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (given := values.get("target")) is None:
+            return values
+        names = list(dict.fromkeys(map(str, given if isinstance(given, list | tuple) else [given])))
+        if len(names) == 1 and "*" not in names[0]:
+            return values | {"target": names[0]}
+        return values | {"target": None, "targets": names}
 
     @model_validator(mode="before")
     @classmethod
@@ -100,3 +114,4 @@ OPTIONS = [name for group in GROUPS for name in group.model_fields]
 #: Settings that can change a result, and those of them that a saved model keeps.
 ANALYSIS_SETTINGS = [name for name in OPTIONS if Scope.RUNNING not in _scope_of(name)]
 MODEL_SETTINGS = [name for name in ANALYSIS_SETTINGS if Scope.PRIVATE not in _scope_of(name)]
+ANALYSIS_SETTINGS.append("targets")

@@ -116,8 +116,8 @@ def shape(field: FieldInfo) -> dict[str, Any]:
     origin, arguments = get_origin(field.annotation), get_args(field.annotation)
     if origin is Literal:
         return {"metavar": "{" + ",".join(map(str, arguments)) + "}"}
-    words = {"metavar": extra["metavar"] or "NAME"}
-    if origin in (tuple, dict):
+    words = {"metavar": extra["metavar"].removesuffix("...") or "NAME"}
+    if origin in (tuple, dict) or extra["metavar"].endswith("..."):
         nested = get_origin(arguments[0]) is tuple
         return words | {"nargs": "+", "action": "append" if nested else "extend"}
     return words

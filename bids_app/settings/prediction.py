@@ -28,8 +28,9 @@ class PredictionOptions(OptionGroup):
 
     target: str | None = option(
         None,
-        "The subject-level label or number to predict. Default: group or diagnosis.",
-        "COL",
+        "The label or number to predict: a column, COL@SESSION, or a difference such as 'A - B'. "
+        "Several, or a name with *, are predicted in turn. Default: group or diagnosis.",
+        "COL...",
         scope=Scope.STUDY | Scope.QUESTION,
     )
     classes: tuple[str, ...] = option(
@@ -63,6 +64,12 @@ class PredictionOptions(OptionGroup):
     )
     covariates: tuple[str, ...] = option(
         (), "Columns to regress out of the features, fitted in each fold.", "COL"
+    )
+    predictors: tuple[str, ...] = option(
+        (),
+        "Columns to use as features; * is a wildcard. Beside brain features, the brain's added "
+        "value is tested. To use them alone, give --features table.",
+        "COL",
     )
     name: str | None = option(
         None, "The analysis's name. Default: one that describes it.", scope=Scope.STUDY
@@ -166,6 +173,20 @@ class ValidationOptions(OptionGroup):
 class StudyDesignOptions(OptionGroup):
     """Study design"""
 
+    family_id: str | None = option(
+        None,
+        "The column that names families, or none. Relatives share a fold. Default: the one column "
+        "that is named like a family.",
+        "COL",
+        scope=Scope.STUDY,
+    )
+    sessions: Literal["average", "separate", "change"] | None = option(
+        None,
+        "How to use a subject's several sessions: their average, each as a sample, or the second "
+        "of --session-label A B minus the first. With 'separate', --target session classifies "
+        "the visits.",
+        scope=Scope.DATASET | Scope.QUESTION,
+    )
     match: tuple[str, ...] = option(
         (),
         "Train on subjects matched one to one between the classes, exactly on categories and "

@@ -13,6 +13,8 @@ class AnalysisKind(StrEnum):
     #: Conditions are classified within each group of subjects, and the groups are compared.
     BY_GROUP = auto()
     PAIRWISE = auto()
+    #: Several targets are predicted from the same features, on the same folds.
+    TARGETS = auto()
     #: A saved model is validated on new subjects.
     EXTERNAL = auto()
     #: The subjects' own predictions of a time series are summarised.
@@ -91,6 +93,8 @@ def analysis_kind(settings: Settings, has_default_target: bool) -> AnalysisKind:
         return AnalysisKind.EXTERNAL
     if "timeseries" in settings.features:
         return AnalysisKind.TIMESERIES
+    if settings.targets:
+        return AnalysisKind.TARGETS
     if settings.decode and settings.target:
         return AnalysisKind.BY_GROUP
     if settings.pairwise:

@@ -103,6 +103,8 @@ def _resolve(cohort: Cohort, name: str) -> Analysis:
             from bids_app.analyses.pairwise import PairwiseAnalysis
 
             return PairwiseAnalysis(cohort)
+        case AnalysisKind.TARGETS:
+            raise NotImplementedError
         case AnalysisKind.EXTERNAL:
             from bids_app.analyses.apply.external import ExternalValidation
 

@@ -105,7 +105,7 @@ def _held_out_residuals(
 
 
 def _families(samples: Samples) -> list[str]:
-    return list(dict.fromkeys(block.family for block in samples.blocks.values()))
+    return list(dict.fromkeys(block.source for block in samples.blocks.values()))
 
 
 def _kernels(left: Samples, right: Samples) -> Array:
@@ -114,7 +114,7 @@ def _kernels(left: Samples, right: Samples) -> Array:
         return (left.gram if right is left else left.kernel(right))[None]
     kernels = np.zeros((len(families), len(left), len(right)))
     for a, b in zip(left.blocks.values(), right.blocks.values(), strict=True):
-        kernels[families.index(a.family)] += inner_products(a.values, b.values)
+        kernels[families.index(a.source)] += inner_products(a.values, b.values)
     return kernels
 
 
@@ -173,19 +173,24 @@ class Ridge(LinearLearner):
         mix = dict(zip(_families(train), solution.mix[0].tolist(), strict=True))
         weights = train.dual_to_primal(solution.dual[0])
         for name, block_weights in train.by_block(weights).items():
-            block_weights *= mix[train.blocks[name].family]
+            block_weights *= mix[train.blocks[name].source]
         arrays = {"weights": weights, "intercept": solution.intercept[0, 0]}
         if not self.target.numeric:
             arrays["slope"] = np.array(fit_calibration_slope(solution.held_out[0], labels))
         return Fitted({"penalty": float(solution.penalty[0]), "families": mix}, arrays)
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
+        return self.scores_and_held_out(train, permuted_labels, test)[0]
+
+    def scores_and_held_out(
+        self, train: Samples, permuted_labels: Array, test: Samples
+    ) -> tuple[Array, Array]:
         solution = _solve(train, permuted_labels, self.target)
         scores = sum(
             weight[:, None, None] * np.tensordot(solution.dual, kernel, axes=(1, 1)).mT
             for weight, kernel in zip(solution.mix.T, _kernels(test, train), strict=True)
         )
-        return scores + solution.intercept
+        return scores + solution.intercept, solution.held_out
 
     def explain(
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
