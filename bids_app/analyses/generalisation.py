@@ -14,9 +14,10 @@ from bids_app.reports.wording import METRICS, estimate
 from bids_app.study.study import MIN_FOR_A_NUMBER, MIN_PER_CLASS
 from bids_app.validation.cross_validation import Fold, Problem, Task, run_folds
 from bids_app.validation.evaluation import Evaluation, cross_validate, evaluate_test_set
+from bids_app.validation.exchangeability import stratified_shuffle
 from bids_app.validation.intervals import SHARED_TRAINING, compare_scores, interval_columns
 from bids_app.validation.metrics import ranking_metric
-from bids_app.validation.splits import THINNING, ResamplingPlan, Split, stratified_shuffle
+from bids_app.validation.splits import THINNING, ResamplingPlan, Split
 
 #: With more sites than this, the summary leaves their scores to the table.
 SITES_IN_SUMMARY = 4

@@ -22,7 +22,8 @@ from bids_app.study.cohort import Cohort
 from bids_app.study.design import SampleKind, StudyDesign, check_design
 from bids_app.study.matching import Matching, matched_rows
 from bids_app.study.targets import ModelTarget, correlated_measure, priors, subject_labels
-from bids_app.validation.splits import TEST_SET, stratified_shuffle
+from bids_app.validation.exchangeability import stratified_shuffle
+from bids_app.validation.splits import TEST_SET
 
 MIN_PER_CLASS = 3
 MIN_FOR_A_NUMBER = 6

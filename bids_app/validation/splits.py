@@ -7,10 +7,19 @@ import numpy as np
 
 from bids_app.core.arrays import Array, encode_labels
 from bids_app.core.samples import Table
+from bids_app.validation.exchangeability import (
+    BetweenUnits,
+    Exchangeability,
+    WithinBlocks,
+    WithinScans,
+    combine_labels,
+    rows_of_each,
+    stratified_shuffle,
+    varies_within,
+)
 
 INNER_FOLDS = 5
-#: A scan with this many trials has permutations enough to share them with others.
-MANY_TRIALS = 8
+COUNTLESS = 10**9
 # Separate random streams, so that asking for more of one thing changes no other.
 FOLDS, PERMUTATIONS, BOOTSTRAP, TEST_SET, AUDIT, THINNING = range(6)
 
@@ -30,7 +39,8 @@ class ResamplingPlan:
     """How to split and permute the rows of a table, and thus of any subset of it.
 
     Rows with one value in the column ``split_by`` stay together; ``folds=None`` leaves each value
-    out in turn. Labels are permuted among rows with one value in the column ``permute_within``.
+    out in turn. Labels are permuted among rows with one value in the column ``permute_within``, and
+    as the rows' units and visits allow.
 
     Splits never look at the labels. That is what makes it exact to reuse them for permutations:
     folds stratified on the observed labels reject far too often.
@@ -53,69 +63,63 @@ class ResamplingPlan:
                 sites[groups] = encode_labels(table["site"])
             generators = (np.random.default_rng([self.seed, FOLDS, n]) for n in range(self.repeats))
             assignments = [stratified_shuffle(sites, rng) % self.folds for rng in generators]
+        units = encode_labels(table.get("unit", groups))
         return [
-            Split(repeat, fold, np.flatnonzero(fold_ids != fold), np.flatnonzero(fold_ids == fold))
+            # A unit can span sites. Then its rows at the other sites must not train either.
+            Split(repeat, fold, np.flatnonzero(~np.isin(units, units[test])), test)
             for repeat, fold_ids in enumerate(folds[groups] for folds in assignments)
-            for fold in range(fold_ids.max() + 1)
+            for fold, test in enumerate(rows_of_each(fold_ids))
         ]
 
     def permuted_labels(self, table: Table, labels: Array, numbers: Sequence[int]) -> Array:
         """The permutations with these numbers, ``(len(numbers), rows)``; 0 is the identity."""
-        blocks, item_labels, item_of_row = self._exchangeable_items(table, labels)
-        by_block = item_labels[np.argsort(blocks, kind="stable")]
-        tied_to = _tie_scans(blocks, labels) if self.permute_within == "scan" else slice(None)
+        exchange = self.exchangeability(table, labels)
+        return np.stack(
+            [
+                exchange.permute(np.random.default_rng([self.seed, PERMUTATIONS, number]))
+                if number
+                else labels
+                for number in numbers
+            ]
+        )
 
-        def permute(number: int) -> Array:
-            rng = np.random.default_rng([self.seed, PERMUTATIONS, number])
-            return by_block[stratified_shuffle(blocks, rng, tied_to)][item_of_row]
-
-        return np.stack([permute(number) if number else labels for number in numbers])
+    def count_permutations(self, table: Table, labels: Array) -> int:
+        """How many distinct labellings the design allows, up to ``COUNTLESS``."""
+        return round(
+            np.exp(min(self.exchangeability(table, labels).log_count(), np.log(COUNTLESS)))
+        )
 
     def can_permute(self, table: Table, labels: Array) -> bool:
         """Whether any permutation changes the labels."""
-        return varies_within(*self._exchangeable_items(table, labels)[:2])
+        return self.count_permutations(table, labels) > 1
 
-    def _exchangeable_items(self, table: Table, labels: Array) -> tuple[Array, Array, Array]:
-        """Each item's block and label, and each row's item. The items that are exchanged are the
-        rows, or the pairs if both members always share their label, as twins may."""
-        single_block = np.zeros(len(labels), dtype=int)
-        blocks = encode_labels(table[self.permute_within]) if self.permute_within else single_block
-        if self.permute_within != "pair":
-            return blocks, labels, np.arange(len(labels))
-        sites = encode_labels(table.get("site", single_block))
-        if varies_within(blocks, labels):  # A pair that spans sites keeps its labels.
-            return encode_labels(blocks * len(labels) + sites), labels, np.arange(len(labels))
-        first = np.unique(blocks, return_index=True)[1]
-        return sites[first], labels[first], blocks
+    def exchangeability(self, table: Table, labels: Array) -> Exchangeability:
+        blocks = self.blocks_within_units(table, labels)
+        if blocks is None:
+            by_site = self.permute_within is not None and "site" in table
+            return BetweenUnits(labels, table, by_site)
+        if self.permute_within == "scan":
+            return WithinScans(labels, blocks, blocks)
+        if self.permute_within == "pair" and "site" in table:
+            blocks = combine_labels(blocks, table["site"])  # A pair across sites keeps its labels.
+        return WithinBlocks(labels, blocks, table["unit"])
+
+    def blocks_within_units(self, table: Table, labels: Array) -> Array | None:
+        """Each row's block if labels stay within subjects, scans or pairs, and otherwise None.
+
+        Pairs are such blocks only if every one has several labels. Otherwise they are families.
+        """
+        if self.permute_within in (None, "site"):
+            return None
+        if self.permute_within == "unit":  # It may join several subjects, or their visits.
+            names = ("unit", "participant_id", "session")
+            return combine_labels(*(table[name] for name in names if name in table))
+        blocks = encode_labels(table[str(self.permute_within)])
+        if self.permute_within == "pair":
+            discordant = all(np.ptp(labels[rows]) > 0 for rows in rows_of_each(blocks))
+            return blocks if discordant and not varies_within(blocks, table["unit"]) else None
+        return blocks
 
     def inner(self) -> "ResamplingPlan":
         """The plan for tuning and calibration within a training set."""
         return replace(self, split_by="unit", folds=INNER_FOLDS, repeats=1)
-
-
-def stratified_shuffle(
-    strata: Array, rng: np.random.Generator, tied_to: Array | slice = slice(None)
-) -> Array:
-    """Each item's position in an order that is sorted by stratum and random within each.
-    Item ``i`` takes the random draw of item ``tied_to[i]``."""
-    return np.argsort(np.lexsort((rng.random(len(strata))[tied_to], strata)))
-
-
-def _tie_scans(scans: Array, labels: Array) -> Array:
-    """Give scans of equal length the same permutation, as ``tied_to`` of ``stratified_shuffle``.
-
-    Where scans present trials in one order, habituation predicts a little of any such order, so it
-    must do so under the null as well. Short scans have too few permutations to share, so they are
-    tied only if their labels are in the same order.
-    """
-    tied_to, first_scans = np.empty(len(scans), dtype=int), dict[object, Array]()
-    for rows in np.split(np.argsort(scans, kind="stable"), np.cumsum(np.bincount(scans))[:-1]):
-        key = len(rows) if len(rows) >= MANY_TRIALS else tuple(labels[rows])
-        tied_to[rows] = first_scans.setdefault(key, rows)
-    return tied_to
-
-
-def varies_within(blocks: Array, values: Array) -> bool:
-    """Whether some block has several values. Missing ones count as equal."""
-    pairs = set(zip(blocks.tolist(), encode_labels(values).tolist(), strict=True))
-    return len(pairs) > len(set(blocks))

@@ -23,10 +23,11 @@ from bids_app.validation.audit.solver import (
     predict_from_confounders,
 )
 from bids_app.validation.evaluation import Evaluation
+from bids_app.validation.exchangeability import varies_within
 from bids_app.validation.intervals import SHARED_TRAINING, bootstrap_metrics, compare_scores
 from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
 from bids_app.validation.pipeline import contrast_scores
-from bids_app.validation.splits import AUDIT, Split, varies_within
+from bids_app.validation.splits import AUDIT, Split
 
 COLUMNS = {
     "alone": "Cross-validated AUC, or r for a number, of this confounder alone. A balanced one "

@@ -16,9 +16,10 @@ from bids_app.core.samples import Target
 from bids_app.models.calibration import balanced_weights
 from bids_app.models.covariates import encode_design, standardisation
 from bids_app.validation.cross_validation import cross_predict, standardise_scores
+from bids_app.validation.exchangeability import varies_within
 from bids_app.validation.metrics import Scores
 from bids_app.validation.permutation import permutation_test
-from bids_app.validation.splits import Split, varies_within
+from bids_app.validation.splits import Split
 
 PERMUTATIONS = 999
 #: Rounds of swaps between the observed order and a conditional copy (Berrett et al., 2020).
