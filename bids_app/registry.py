@@ -337,6 +337,21 @@ class _Behavior(FeatureFamily):
         return BehaviorFamily
 
 
+class _Table(FeatureFamily):
+    title = "the subjects' table"
+    template = "features/table/methods.jinja"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.table.family import TableFamily
+
+        return TableFamily
+
+    def report(self) -> MethodReport:
+        from bids_app.features.table.report import REPORT
+
+        return REPORT
+
+
 class _Trials(FeatureFamily):
     title = "single-trial maps"
     template = "features/trials/methods.jinja"
@@ -386,6 +401,7 @@ FAMILIES: dict[str, FeatureFamily] = {
     "behavior": _Behavior(),
     "trials": _Trials(),
     "timeseries": _Timeseries(),
+    "table": _Table(),
 }
 #: Methods that go with any model, by the option that asks for them.
 OPTIONAL: dict[str, Method] = {"top_k": _TopK(), "graph_structure": _GraphStructure()}

@@ -1,5 +1,6 @@
 """Classify conditions within each group of subjects, then compare the groups."""
 
+from bids_app.analyses.design_findings import describe_relatives
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from bids_app.analyses.parts import Part, describe_whole, side_by_side, working_
 from bids_app.analyses.predict import (
     build_problem,
     explain,
+    join_look_alikes,
     load_screened,
     trainable_study,
     validate,
@@ -60,9 +62,9 @@ class DecodingByGroup(Analysis):
         for number, (name, study) in enumerate(studies.items()):
             with working_on(f"Group {name}"):
                 screened = _require_subjects(study.without(whole.cohort.excluded))
-                outcome = validate(
-                    screened, samples.take(np.flatnonzero(groups == number)), workers
-                )
+                alike = [p for p in whole.alike if {p.first, p.second} <= {*study.cohort.subjects}]
+                own = samples.take(np.flatnonzero(groups == number))
+                outcome = validate(*join_look_alikes(screened, own, alike), workers)
                 parts.append(
                     Part(name, f"group {self.file_labels[name]}", {"group": name}, explain(outcome))
                 )
@@ -106,7 +108,7 @@ def _pooled_study(cohort: Cohort, studies: Mapping[str, Study]) -> Study:
             cohort = cohort.without([subject], reason)
     rows = pd.concat([study.rows for study in studies.values()])
     rows = rows.sort_values("split", kind="stable", ignore_index=True)
-    return Study(cohort, next(iter(studies.values())).target, rows)
+    return Study(cohort, next(iter(studies.values())).target, rows).with_relatives_together()
 
 
 def _describe(whole: Study, grouped_by: str, parts: list[Part]) -> Findings:
@@ -118,6 +120,7 @@ def _describe(whole: Study, grouped_by: str, parts: list[Part]) -> Findings:
         f"Classified {', '.join(conditions)} within each {grouped_by}, with {settings.model}"
         f"{positive}.",
     )
+    findings.add(describe_relatives(whole))
     groups = {part.title: part.metrics for part in parts}
     findings.record(Groups(grouped_by, groups))
     findings.add(side_by_side(parts))

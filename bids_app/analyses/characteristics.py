@@ -1,5 +1,7 @@
 """The table of subject characteristics, by class and by training or test set."""
 
+from bids_app.validation.exchangeability import varies_within
+from bids_app.study.relatives import family_column
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -85,7 +87,7 @@ def _comparisons(study: Study, subjects: pd.DataFrame) -> Iterator[tuple[str, Gr
     """Yield each comparison's name, and its groups as boolean masks of the subjects."""
     labels, train = subjects["label"].to_numpy(), (subjects["split"] == "cv").to_numpy()
     classes = {name: labels == number for number, name in enumerate(study.target.classes)}
-    if classes and len(subjects) == len(study.rows):
+    if classes and not varies_within(study.rows["participant_id"].to_numpy(str), study.labels):
         yield EVERYBODY, classes
         if not train.all():
             yield TRAINING, {name: members & train for name, members in classes.items()}
@@ -105,9 +107,10 @@ def _variables(study: Study, subjects: pd.DataFrame) -> Iterator[tuple[str, Arra
     """Yield each phenotype's name and values, skipping constants, identifiers and free text."""
     phenotypes, settings = study.cohort.phenotypes, study.cohort.settings
     named = (*settings.match, *settings.covariates, *settings.audit, *settings.correlate)
+    named += settings.predictors[:MAX_COLUMNS]
     used = [phenotypes.column(name) for name in (*named, settings.site) if name]
     used += [name for name in MEASURED if name in phenotypes.columns]
-    skipped = {(settings.pair or "pair").casefold()}
+    skipped = {name.casefold() for name in (settings.pair or "pair", family_column(study.cohort) or "")}
     skipped |= {study.target.name.casefold()} if study.target.classes else set()
     for name in dict.fromkeys([*phenotypes.columns[:MAX_COLUMNS], *used]):
         if name.casefold() in skipped:

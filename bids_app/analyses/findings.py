@@ -1,5 +1,9 @@
 """Describe a validated study: its metrics, tables, maps and summary sentences."""
 
+from bids_app.analyses.design_findings import count_few_permutations, describe_few_permutations, describe_relatives, describe_sessions
+from bids_app.core.samples import TABLE
+from bids_app.study.design import SampleKind
+from bids_app.reports.wording import series
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -80,12 +84,14 @@ def describe_cohort(cohort: Cohort) -> Findings:
     settings = cohort.settings
     summary = CohortSummary(
         n_subjects=len(cohort.subjects),
-        task=settings.task[0] if settings.task else None,
+        task=series(settings.task) or None,
         features=list(settings.features),
         extraction=cohort.extraction(),
         excluded=dict(sorted(cohort.excluded.items())),
+        tasks=list(settings.task) if len(settings.task) > 1 else None,
     )
     findings = Findings(summary.as_metrics())
+    findings.add(describe_sessions(cohort))
     if reasons := Counter(cohort.excluded.values()):
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.items())
         findings.summary.append(f"Left out {len(cohort.excluded)}: {listed}.")
@@ -130,6 +136,8 @@ def describe_study(study: Study, samples: Samples) -> Findings:
     )
     findings.record(summary)
     sizes = ", ".join(f"{count} {name}" for name, count in counts.items()) or "a number"
+    if counts and study.design.sample is SampleKind.VISIT:
+        sizes = f"visits: {sizes}"
     sizes += f"; {positive} is positive" if positive else ""
     findings.summary.insert(
         0,
@@ -138,6 +146,7 @@ def describe_study(study: Study, samples: Samples) -> Findings:
     )
     if lost and any(lost.values()):
         findings.summary.append(f"Of those: {', '.join(f'{n} {c}' for c, n in lost.items())}.")
+    findings.add(describe_relatives(study))
     findings.summary += _describe_imputation(samples)
     rows = study.rows.drop(columns=["label", "unit"]).assign(observed=observed)
     findings.tables["samples"] = ResultTable(rows, "Every sample that took part.")
@@ -150,6 +159,8 @@ def _describe_imputation(samples: Samples) -> list[str]:
     for name, block in samples.blocks.items():
         if block.kind == "matrix" and (n := sum(np.isnan(row).all() for row in block.values)):
             sentences.append(f"{n} samples lack {name}, and take the training mean there.")
+        elif block.family == TABLE and (n := np.isnan(block.values).any(axis=1).sum()):
+            sentences.append(f"{n} samples lack some predictor, and take the training mean there.")
     for name, values in samples.table.items():
         if name.startswith(COVARIATE):
             missing = int((~is_known(values)).sum())
@@ -189,12 +200,15 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
             cv.n_repeats,
             cv.null.n_permutations,
             cv.null.sequential,
+            count_few_permutations(study, "cv"),
         )
         how = f"{folds} folds" + (f" x {cv.n_repeats} repeats" if cv.n_repeats > 1 else "")
         findings.summary.append(
             f"Cross-validation ({how}, {cv.null.n_permutations} permutations): "
             f"{in_words(cv.metrics)}."
         )
+        if cv.null.statistics:
+            findings.add(describe_few_permutations(scheme.distinct_permutations, "the"))
         if study.design.unit == "run":
             who = "these same people" if len(study.cohort.subjects) > 1 else "this same person"
             findings.summary.append(f"Runs were held out, so this holds for new runs of {who}.")
@@ -210,6 +224,8 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
         findings.summary.append(
             f"Test set ({len(labels)} samples{caveat}): {in_words(test.metrics)}."
         )
+        if test.null.statistics:
+            findings.add(describe_few_permutations(count_few_permutations(study, "test"), "its"))
     if target.classes:
         findings.tables["confusion"] = confusion(predictions, target)
     findings.record(

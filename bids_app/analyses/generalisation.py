@@ -104,8 +104,7 @@ def _evaluate(outcome: StudyOutcome, fold: Fold) -> Evaluation:
     samples = problem.samples.take(split.test)
     table = {name: values for name, values in samples.table.items() if name != "site"}
     # Pairs may span sites, so only the conditions of one subject remain blocks of their own.
-    subjects = table["participant_id"]
-    exchange = problem.plan.permute_within if len(set(subjects)) < len(subjects) else None
+    exchange = problem.plan.permute_within if outcome.study.design.within_subjects else None
     held_out = replace(
         problem,
         samples=replace(samples, table=table),

@@ -1,8 +1,9 @@
 """The interface of an analysis, the outcome of validating its study, and its result."""
 
+from bids_app.validation.cross_validation import Problem
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class StudyOutcome(Outcome):
     @property
     def settings(self) -> Settings:
         return self.study.cohort.settings
+
+    @property
+    def test_problem(self) -> Problem:
+        """The problem with the test set's rows in place of the training rows."""
+        rows = self.study.rows_in("test")
+        return replace(self.problem, samples=self.samples.take(rows), labels=self.study.labels[rows])
 
     @property
     def evaluations(self) -> dict[str, Evaluation]:

@@ -128,7 +128,7 @@ def _with_partners(cohort: Cohort) -> Cohort:
             "--match age sex, or give --cv-unit subject."
         )
     labels = subject_labels(cohort).labels
-    pairs = cohort.phenotypes.categories(column)[labels.index]
+    pairs = cohort.sample_phenotypes.categories(column)[labels.index]
     alone = (labels.groupby(pairs).transform("nunique") < 2) | (pairs == "")
     return cohort.without(labels.index[alone], NO_PARTNER)
 

@@ -1,5 +1,10 @@
 """The standard analysis: load, cross-validate, fit the final model, test it, explain it."""
 
+from collections.abc import Sequence
+from bids_app.analyses.added_value import brain_outcome, describe_added_value
+from bids_app.core.samples import TABLE
+from bids_app.study.likeness import AlikePair, find_alike
+from bids_app.study.loading import load_samples
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -30,7 +35,7 @@ from bids_app.outputs.saved_model import saved_form
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
 from bids_app.study.screening import grossly_off, require_few_excluded
-from bids_app.study.study import Study, define_study, load_samples
+from bids_app.study.study import Study, define_study
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
@@ -59,8 +64,11 @@ def trainable_study(cohort: Cohort) -> Study:
     study, settings = define_study(cohort), cohort.settings
     input_kind = build_learner(settings, study.target, study.design.plan).members()[-1].input_kind
     for family in cohort.families:
-        if input_kind not in ("matrix", family.block_kind):
+        has_own_model = family.name == TABLE and len(cohort.files) > 1
+        if input_kind not in ("matrix", family.block_kind) and not has_own_model:
             raise UsageError(f"--model {settings.model} cannot use --features {family.name}.")
+    if input_kind != "matrix" and sum(s.family.has_files for s in cohort.sources) > 1:
+        raise UsageError(f"--model {settings.model} takes one task's connectivity at a time.")
     _require_every_class_in_training(study)
     return study
 
@@ -68,19 +76,28 @@ def trainable_study(cohort: Cohort) -> Study:
 def load_screened(
     study: Study, workers: Workers, set_aside: Mapping[str, str] | None = None
 ) -> tuple[Study, Samples]:
-    """The study and its samples, less the subjects who are grossly off or were ``set_aside``."""
+    """The study and its samples, less the subjects who are grossly off or were ``set_aside``, and
+    with those who look like one person as one unit."""
     samples = load_samples(study, workers)
     reasons = grossly_off(study, samples)
     require_few_excluded(study, reasons)
-    return leave_out(study, samples, {**(set_aside or {}), **reasons})
+    study, samples = leave_out(study, samples, {**(set_aside or {}), **reasons})
+    return join_look_alikes(study, samples, find_alike(samples))
+
+
+def join_look_alikes(
+    study: Study, samples: Samples, alike: Sequence[AlikePair]
+) -> tuple[Study, Samples]:
+    return _narrowed(study, samples, study.with_relatives_together(alike)) if alike else (study, samples)
 
 
 def leave_out(study: Study, samples: Samples, reasons: Mapping[str, str]) -> tuple[Study, Samples]:
-    if not reasons:
-        return study, samples
-    remaining = study.without(reasons)
+    return _narrowed(study, samples, study.without(reasons)) if reasons else (study, samples)
+
+
+def _narrowed(study: Study, samples: Samples, remaining: Study) -> tuple[Study, Samples]:
     kept = study.rows["participant_id"].isin(remaining.cohort.subjects)
-    return remaining, samples.take(np.flatnonzero(kept))
+    return remaining, replace(samples.take(np.flatnonzero(kept)), table=remaining.table())
 
 
 def build_problem(study: Study, samples: Samples) -> Problem:
@@ -101,13 +118,13 @@ def validate(study: Study, samples: Samples, workers: Workers) -> StudyOutcome:
     outcome = validate_and_fit(
         problem, permutations_for(problem, settings), workers, "Cross-validating"
     )
-    test = None
-    if len(rows := study.rows_in("test")):
-        held_back = replace(problem, samples=samples.take(rows), labels=study.labels[rows])
-        prediction = problem.pipeline.predict(saved_form(outcome.final), held_back.samples)
-        count = permutations_for(held_back, settings)
-        test = evaluate_test_set(held_back, prediction, problem.labels, count)
-    return StudyOutcome(**vars(outcome), study=study, samples=samples, test=test)
+    validated = StudyOutcome(**vars(outcome), study=study, samples=samples, test=None)
+    if not len(study.rows_in("test")):
+        return validated
+    held_back = validated.test_problem
+    prediction = problem.pipeline.predict(saved_form(outcome.final), held_back.samples)
+    count = permutations_for(held_back, settings)
+    return replace(validated, test=evaluate_test_set(held_back, prediction, problem.labels, count))
 
 
 def permutations_for(problem: Problem, settings: Settings) -> int | None:
@@ -124,27 +141,31 @@ def explain(outcome: StudyOutcome) -> Findings:
     findings.add(describe_unused_blocks(problem.samples))
     if not problem.plan.can_permute(problem.samples.table, problem.labels):
         findings.warnings.append(
-            f"There is no p value: subjects who may be exchanged, within a site, never differ in "
-            f"{problem.target.name}. No test can tell it from the site."
+            f"There is no p value: subjects who may be exchanged never differ in "
+            f"{problem.target.name}. No test can tell it from their site, visits or family size."
         )
-    findings.maps += model_maps(outcome)
-    findings.add(describe_learner(outcome))
-    for addition in _additions(outcome):
+    brain = brain_outcome(outcome)
+    if brain is not outcome:
+        findings.add(describe_added_value(outcome, brain, permutations_for(problem, outcome.settings)))
+    findings.maps += model_maps(brain)
+    findings.add(describe_learner(brain))
+    for addition in _additions(outcome, brain):
         findings.add(addition or Findings())
     return findings
 
 
-def _additions(outcome: StudyOutcome) -> Iterator[Findings | None]:
+def _additions(outcome: StudyOutcome, brain: StudyOutcome) -> Iterator[Findings | None]:
+    """``brain`` is the outcome without the table, where there are both."""
     settings = outcome.settings
-    yield audit_study(outcome.study, outcome.samples, outcome.evaluations)
+    yield audit_study(brain.study, brain.samples, brain.evaluations)
     if not outcome.study.design.within_subjects:
         yield describe_subjects(outcome.study)
     for method in registry.methods_used(settings):
-        yield method.explain(outcome)
+        yield method.explain(brain)
     if settings.site_transfer:
         yield transfer_between_sites(outcome)
     if settings.correlate:
-        yield correlate_scores(outcome)
+        yield correlate_scores(brain)
     if settings.learning_curve:
         yield trace_learning_curve(outcome)
 

@@ -1,5 +1,6 @@
 """The final model as it is saved, with what is needed of its training data to apply it."""
 
+from bids_app.study.visits import in_order
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -55,6 +56,7 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
         "map_limits": limits_to_save(study, outcome.samples),
         "sites": shared_categories(train.table["site"], train.table) if harmonised else [],
         "typical": usual,
+        "sessions": _usual_sessions(cohort),
         "scans": training_scans(study),
     }
     return SavedModel(
@@ -66,6 +68,13 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
         training,
         kept_resources(cohort.store.root, extraction),
     )
+
+
+def _usual_sessions(cohort: Cohort) -> list[str]:
+    """The sessions that were used. A label that few subjects have may be their date of scanning."""
+    counts = Counter(label for labels in cohort.visits.values() for label in labels)
+    labels = in_order(counts, cohort.settings.session_label)
+    return [label for label in labels if counts[label] >= min(MIN_SUBJECTS, len(cohort.subjects))]
 
 
 def scan_digests(cohort: Cohort) -> dict[str, set[str]]:

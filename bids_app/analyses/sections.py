@@ -7,7 +7,7 @@ must not wait for the group level's imports.
 from dataclasses import dataclass, field
 from typing import Any
 
-from bids_app.core.findings import Metrics, MetricsSection, Number
+from bids_app.core.findings import Estimate, Metrics, MetricsSection, Number
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,45 @@ class Origin(MetricsSection):
 
 @dataclass(frozen=True)
 class CohortSummary(MetricsSection):
-    """``extraction`` has each family's recorded settings; ``excluded``, each subject's reason."""
+    """``extraction`` has each family's recorded settings; ``excluded``, each subject's reason.
+    Where several ``tasks`` are fused, ``task`` names them all in words."""
 
     n_subjects: int
     task: str | None
     features: list[str]
     extraction: dict[str, dict[str, Any]]
     excluded: dict[str, str]
+    tasks: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Sessions(MetricsSection):
+    """``use`` is ``--sessions``, or None with one visit of each subject. ``labels`` counts the
+    subjects with each session, and ``left_out`` has a reason for each visit that went by itself."""
+
+    key = "sessions"
+    use: str | None
+    labels: dict[str, int]
+    left_out: dict[str, str]
+
+
+@dataclass(frozen=True)
+class LookAlikes:
+    """Subjects who are too alike to be independent. ``likeness`` is in robust standard deviations."""
+
+    subjects: list[str]
+    likeness: Number
+    labels: list[str]
+    labels_differ: bool
+
+
+@dataclass(frozen=True)
+class Relatives(MetricsSection):
+    """``related`` has every set of IDs that was kept together, by family or by likeness."""
+
+    related: list[list[str]]
+    family_column: str | None = None
+    look_alikes: list[LookAlikes] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -66,13 +98,15 @@ class StudySummary(Question):
 
 @dataclass(frozen=True)
 class ValidationScheme:
-    """``sequential`` permutation tests use the first repeat only, and may stop early."""
+    """``sequential`` permutation tests use the first repeat only, and may stop early.
+    ``distinct_permutations`` is given where the design allows few."""
 
     scheme: str
     folds: int
     repeats: int
     permutations: int
     sequential: bool
+    distinct_permutations: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +122,30 @@ class Performance(MetricsSection):
     def splits(self) -> dict[str, Metrics]:
         splits = {"cv": self.cv, "test": self.test}
         return {name: metrics for name, metrics in splits.items() if metrics}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The ``metric`` of the table alone (``baseline``), of the brain alone and of both.
+
+    The ``gain``'s p tests ``partial_r``: that of the brain's score with the target, given the table.
+    """
+
+    metric: str
+    baseline: Estimate
+    brain: Estimate
+    combined: Estimate
+    gain: Estimate
+    partial_r: Number
+
+
+@dataclass(frozen=True)
+class AddedValue(Gain, MetricsSection):
+    """The gain in cross-validation, or of a saved model, and that in a further ``test`` set."""
+
+    key = "added_value"
+    predictors: list[str]
+    test: Gain | None = None
 
 
 @dataclass(frozen=True)

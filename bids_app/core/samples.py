@@ -12,6 +12,8 @@ from bids_app.core.columns import Columns
 
 Table = Mapping[str, Array]
 COVARIATE = "covariate:"
+#: The family, and the block, whose features are the columns of ``--predictors``.
+TABLE = "table"
 #: Smaller eigenvalues of a Gram matrix, relative to the largest, are float32's rounding.
 RANK_TOLERANCE = 1e-10
 

@@ -1,7 +1,7 @@
 """The interface of a feature family, which turns runs into files and files into features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from bids_app.core.columns import Columns
 from bids_app.core.errors import DataError, ExpectedError
 from bids_app.core.learning import Step
 from bids_app.core.parallel import Workers
-from bids_app.core.samples import Block
+from bids_app.core.samples import Block, Table
 from bids_app.features.design import MIN_DEGREES_OF_FREEDOM, Design
 from bids_app.inputs.bold import Bold, Sampling
 from bids_app.inputs.discovery import Run
@@ -39,15 +39,18 @@ class Request:
         The processes and memory that loading may use.
     saved_columns : mapping of str to Columns, or None
         When a saved model is applied, the blocks to return and the columns that each must have.
+    predictors : mapping of str to array of shape (n_samples,)
+        The columns of ``--predictors``: floats with NaN, or strings with "" for missing.
     """
 
     files: Sequence[StoredFile]
     rows: pd.DataFrame
     workers: Workers
     saved_columns: Mapping[str, Columns] | None = None
+    predictors: Table = field(default_factory=dict)
 
     def files_by_row(self) -> list[list[StoredFile]]:
-        """For each row, its subject's files, or only its run's if runs are samples."""
+        """For each row, its subject's files, or only those of its visit or run if it has one."""
         by_subject: dict[str, list[StoredFile]] = {}
         for file in self.files:
             by_subject.setdefault(file.participant_id, []).append(file)
@@ -55,7 +58,8 @@ class Request:
             [
                 file
                 for file in by_subject.get(row["participant_id"], [])
-                if "run" not in row or run_label(file.entities) == row["run"]
+                if ("run" not in row or run_label(file.entities) == row["run"])
+                and ("session" not in row or file.session == row["session"])
             ]
             for row in self.rows.to_dict("records")
         ]
@@ -106,6 +110,10 @@ class Family:
         Whether its files pool a subject's runs, so that the group level cannot leave one out.
     gives_phenotypes : bool
         Whether ``measures`` adds columns to the phenotypes of every analysis.
+    has_files : bool
+        Whether its features are extracted at all, and not taken from the subjects' tables.
+    fuses_tasks : bool
+        Whether one analysis can use its features of several tasks.
     """
 
     settings: Settings
@@ -122,6 +130,8 @@ class Family:
     screened: ClassVar[bool] = False
     pools_runs: ClassVar[bool] = False
     gives_phenotypes: ClassVar[bool] = False
+    has_files: ClassVar[bool] = True
+    fuses_tasks: ClassVar[bool] = True
 
     @property
     def design(self) -> StudyDesign:
@@ -192,7 +202,7 @@ class Family:
         return []
 
     def measures(self, store: FeatureStore) -> dict[str, dict[str, float]]:
-        """Further phenotypes, by column and then by participant ID."""
+        """Further phenotypes, by column and then by participant ID or ``visit_id``."""
         return {}
 
     def select_files(self, files: Sequence[StoredFile]) -> list[StoredFile]:

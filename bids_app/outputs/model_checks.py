@@ -1,5 +1,6 @@
 """Validation of a saved model's description and arrays. A fault raises ValueError."""
 
+from bids_app.core.samples import TABLE
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -124,6 +125,7 @@ class _Training(_Strict):
     sites: list[str]
     typical: dict[str, tuple[float, NonNegativeFloat]]
     map_limits: dict[str, dict[str, Any]] = {}
+    sessions: list[str] = []
     scans: list[str] = []
 
 
@@ -165,8 +167,12 @@ def check_arrays(fitted: FittedPipeline, columns: Mapping[str, Columns], target:
     blocks = fitted.steps
     if list(blocks) != list(columns):
         raise ValueError("its steps are for other blocks than its columns")
-    n_features = sum(_check_block(name, blocks[name], columns[name]) for name in columns)
-    _check_learner(fitted.learner, n_features, target.n_scores)
+    widths = {name: _check_block(name, blocks[name], columns[name]) for name in columns}
+    learner = fitted.learner
+    if TABLE in widths and len(widths) > 1:  # The table has a model of its own.
+        _check_learner(learner.parts[TABLE], widths.pop(TABLE), target.n_scores)
+        learner = learner.parts["brain"]
+    _check_learner(learner, sum(widths.values()), target.n_scores)
 
 
 def _check_block(block: str, steps: Mapping[str, Fitted], columns: Columns) -> int:

@@ -44,6 +44,11 @@ class StoredFile:
         return f"sub-{self.entities['sub']}"
 
     @property
+    def session(self) -> str:
+        """The session's label; empty if there is none."""
+        return self.entities.get("ses", "")
+
+    @property
     def run_name(self) -> str:
         return stem(run_entities(self.entities))
 
@@ -86,8 +91,8 @@ class FeatureStore:
     ``outdated`` has the records that were set aside, each with the reason.
     """
 
-    def __init__(self, root: Path, subjects: Iterable[str] = ()) -> None:
-        if not root.is_dir():
+    def __init__(self, root: Path, subjects: Iterable[str] = (), required: bool = True) -> None:
+        if required and not root.is_dir():
             raise MissingInputError(
                 f"{root} does not exist. Run the participant level first, or give --features-dir."
             )

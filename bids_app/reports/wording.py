@@ -1,5 +1,6 @@
 """Format numbers and names for reports."""
 
+from bids_app.analyses.sections import Sessions
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,8 @@ from bids_app.core.findings import Estimate
 MISSING = "\N{EN DASH}"
 #: An interval whose ends are both smaller than this is shown as zero.
 NEGLIGIBLE = 1e-6
+#: More sessions than this are counted, and not named.
+MAX_SESSIONS = 8
 METRICS = {
     "balanced_accuracy": "balanced accuracy",
     "accuracy": "accuracy",
@@ -107,3 +110,20 @@ def spaced(label: str) -> str:
 
 def features_in_words(families: Iterable[str]) -> str:
     return series(registry.FAMILIES[name].title for name in families)
+
+
+def sessions_in_words(sessions: Sessions) -> str:
+    """Which visits were used and how, as in ``the change from session pre to session post``."""
+    labels = list(sessions.labels)
+    if sessions.use == "change":
+        return f"the change from session {labels[0]} to session {labels[1]}"
+    if len(labels) == 1:
+        return f"session {labels[0]}"
+    counts = [f"{label} ({count})" for label, count in sessions.labels.items()]
+    named = f"sessions {series(counts)}" if len(counts) <= MAX_SESSIONS else f"{len(counts)} sessions"
+    match sessions.use:
+        case "average":
+            return f"each subject's average over {named}"
+        case "separate":
+            return f"{named}, each visit as a sample"
+    return f"one visit of each subject, from {named}"

@@ -1,5 +1,13 @@
 """Who takes part in an analysis, with which files, and why the others do not."""
 
+from functools import cached_property
+from bids_app.core.samples import TABLE
+from collections import ChainMap
+from bids_app.inputs.phenotypes import visit_id
+from bids_app.study import filters
+from bids_app.study.design import SampleKind
+from bids_app.study.sources import Source, find_files, sources_of
+from bids_app.study.visits import resolve_sessions, visits_by_subject
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,9 +49,10 @@ USUAL_TARGETS = ("group", "diagnosis")
 class Cohort:
     """The subjects of an analysis and their feature files.
 
-    ``settings`` has its features and task filled in. ``files`` are by family. ``subjects`` are
-    sorted participant IDs, and ``excluded`` has a reason for everybody else. ``imported_runs`` has
-    summaries of another tool's runs, by run name.
+    ``settings`` has its features and tasks filled in. ``files`` are by family. ``subjects`` are
+    sorted participant IDs, and ``excluded`` has a reason for everybody else. ``excluded_visits``
+    has one for each ``visit_id`` that was left out by itself. ``imported_runs`` has summaries of
+    another tool's runs, by run name.
     """
 
     settings: Settings
@@ -52,6 +61,7 @@ class Cohort:
     phenotypes: Phenotypes
     subjects: Sequence[str]
     excluded: Mapping[str, str]
+    excluded_visits: Mapping[str, str] = field(default_factory=dict)
     imported_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
@@ -67,6 +77,10 @@ class Cohort:
         return [family_named(name, self.settings) for name in self.files]
 
     @property
+    def sources(self) -> list[Source]:
+        return sources_of(self.files, self.settings)
+
+    @property
     def all_files(self) -> list[StoredFile]:
         return [file for files in self.files.values() for file in files]
 
@@ -74,12 +88,59 @@ class Cohort:
         """The space that the names of a family's files give; empty if they give none."""
         return space_of(self.files[family][0].entities)
 
-    def without(self, subjects: Iterable[str], reason: str) -> "Cohort":
-        gone = set(subjects) & set(self.subjects)
+    @cached_property
+    def visits(self) -> dict[str, list[str]]:
+        """Each subject's session labels, in order. Without files, they are those asked for."""
+        labels = self.settings.session_label
+        found = visits_by_subject(self.all_files, labels)
+        return {subject: found.get(subject, list(labels)) for subject in self.subjects}
+
+    @property
+    def visit_ids(self) -> list[str]:
+        return [visit_id(who, label) for who, labels in self.visits.items() for label in labels]
+
+    @property
+    def sample_ids(self) -> Sequence[str]:
+        """Who has a target of their own: the visits if each is a sample, or else the subjects."""
+        return self.visit_ids if self.design.sample is SampleKind.VISIT else self.subjects
+
+    @property
+    def sample_phenotypes(self) -> Phenotypes:
+        """The phenotypes by ``sample_ids``."""
+        by_visit = self.design.sample is SampleKind.VISIT
+        return self.phenotypes.by_visit() if by_visit else self.phenotypes
+
+    @property
+    def conditions_used(self) -> set[str]:
+        """The conditions and contrasts that the features are maps of, folded."""
+        named = {file.entities.get("contrast", "") for file in self.all_files}
+        named |= {to_label(name) for name in self.design.conditions}
+        return {name.casefold() for name in named if name}
+
+    def require_one_visit(self, column: str) -> None:
+        """Refuse a column that could mean either visit of a change."""
+        if self.design.sessions == "change" and self.phenotypes.varies_by_visit(column):
+            first, second = (f"{column}@{label}" for label in self.settings.session_label)
+            raise UsageError(
+                f"'{column}' differs between visits. With --sessions change, name one, as in "
+                f"{shlex.quote(first)}, or the change, {shlex.quote(f'{second} - {first}')}."
+            )
+
+    def without(self, ids: Iterable[str], reason: str) -> "Cohort":
+        """Leave out subjects, or visits by their ``visit_id``. A subject goes with the last one."""
+        if not (ids := set(ids)):
+            return self
+        gone, gone_visits = ids & set(self.subjects), []
+        for subject, labels in self.visits.items() if ids - gone else ():
+            lost = [visit_id(subject, label) for label in labels if visit_id(subject, label) in ids]
+            if lost and len(lost) == len(labels):
+                gone.add(subject)
+            else:
+                gone_visits += lost
         if len(gone) == len(self.subjects):
             raise NothingSelectedError(f"No subject is left. The last ones went because: {reason}.")
         files = {
-            family: [file for file in files if file.participant_id not in gone]
+            family: [f for f in files if f.participant_id not in gone and _visit_of(f) not in ids]
             for family, files in self.files.items()
         }
         return replace(
@@ -87,6 +148,7 @@ class Cohort:
             files=files,
             subjects=[subject for subject in self.subjects if subject not in gone],
             excluded={**self.excluded, **dict.fromkeys(sorted(gone), reason)},
+            excluded_visits={**self.excluded_visits, **dict.fromkeys(gone_visits, reason)},
         )
 
     def runs(self) -> dict[str, dict[str, Mapping[str, Any]]]:
@@ -108,14 +170,12 @@ class Cohort:
     @property
     def warnings(self) -> list[str]:
         """What the data of those who take part lack, in sentences."""
-        sessions = defaultdict(set)
-        for file in self.all_files:
-            sessions[file.participant_id].add(file.entities.get("ses"))
-        runs = self.runs()
-        uneven = run_quality.fewer_than_most(sessions, "sessions")
-        uneven = uneven or run_quality.fewer_than_most(runs, "runs")
+        runs, uneven = self.runs(), []
+        if self.design.sessions != "separate":  # There, dropouts are expected, and are counted.
+            uneven = run_quality.fewer_than_most(self.visits, "sessions")
+            uneven = uneven or run_quality.fewer_than_most(runs, "runs")
         uneven += outdated.partly_left_out(self.store, self.subjects)
-        return uneven + run_quality.noisy_maps(runs, _conditions_used(self))
+        return uneven + run_quality.noisy_maps(runs, self.conditions_used)
 
     def extraction(self) -> dict[str, Any]:
         """Each family's participant-level settings; an error if subjects differ in them."""
@@ -134,6 +194,9 @@ class Cohort:
             if records:
                 shared = {"space": min(templates)} if len(by_space) > 1 else {}
                 settings[name] = {**records[0].settings, **shared}
+                if len(self.settings.task) > 1 and "contrast" in settings[name]:
+                    each = (record.settings["contrast"] for record in records)
+                    settings[name]["contrast"] = dict(ChainMap(*each))
         return settings
 
 
@@ -156,45 +219,32 @@ def _clash(first: Any, second: Any) -> bool:
     return first != second
 
 
-def assemble_cohort(settings: Settings) -> Cohort:
-    """Find one task's features, and leave out the subjects who lack them or fail a filter."""
-    raw = raw_root(settings.bids_dir)
-    store = FeatureStore(features_root(settings), settings.participant_label)
-    if store.root != (settings.features_dir or settings.output_dir):
-        settings = settings.updated(features_dir=store.root)
-    if absent := sorted(set(settings.participant_label) - set(store.subjects)):
-        raise NothingSelectedError(f"{store.root} has no subject {join_names(absent)}.")
-    by_family = {
-        name: select(files, settings) for name, files in _find_files(store, settings).items()
-    }
-    task = _choose_task(by_family, settings)
-    outdated.set_aside_outdated(store, settings, by_family, task)
-    by_family = {
-        name: [f for f in files if f.entities.get("task", "") == task and store.holds(f)]
-        for name, files in by_family.items()
-    }
-    settings = settings.updated(features=tuple(by_family), task=(task,) if task else ())
+@dataclass(frozen=True)
+class ModelData:
+    """What a saved model was trained on, in a new dataset's names: the ``sessions`` to use unless
+    others are chosen, and each family's tasks if it fused several."""
 
-    subjects = [f"sub-{label}" for label in store.subjects]
-    phenotypes = Phenotypes(raw, subjects, settings)
-    for name in sorted({record.family for record in store.records} & set(FAMILIES)):
-        for column, values in family_named(name, settings).measures(store).items():
-            phenotypes.add(column, values, f"the {name} features")
-    unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
-    cohort = Cohort(
-        settings, store, by_family, phenotypes, subjects, dict.fromkeys(unseen, "no features")
-    )
-    cohort = _filter_by_phenotype(_having_every_family(cohort))
-    narrowed = {
-        family.name: family.select_files(cohort.files[family.name]) for family in cohort.families
-    }
-    cohort = _filter_by_run_quality(_having_every_family(replace(cohort, files=narrowed)))
+    sessions: Sequence[str] = ()
+    tasks_by_family: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohort:
+    """Find the features, and leave out the subjects who lack them or fail a filter."""
+    cohort = _find_cohort(settings, model or ModelData())
+    cohort = _having_every_source(cohort, cohort.sources)
+    cohort = _with_chosen_visits(cohort)
+    narrowed = [replace(s, files=s.family.select_files(s.files)) for s in cohort.sources]
+    files = {name: [f for s in narrowed if s.family.name == name for f in s.files] for name in cohort.files}
+    cohort = _having_every_source(replace(cohort, files=files), narrowed)
+    cohort = _having_visits(filters.filter_by_run_quality(filters.measure_runs(cohort)))
+    settings, phenotypes = cohort.settings, cohort.phenotypes
+    phenotypes.use_visits(cohort.visits)
     for name in (*settings.categorical, *settings.numeric):
         phenotypes.column(name)
-    default_targets = () if cohort.design.conditions else USUAL_TARGETS
+    default_targets = () if cohort.design.conditions or settings.targets else USUAL_TARGETS
     target = [settings.target] if settings.target else default_targets
     used_columns = (*settings.covariates, *settings.audit, *settings.correlate, *settings.match)
-    if types := phenotypes.describe([*target, *used_columns], cohort.subjects):
+    if types := cohort.sample_phenotypes.describe([*target, *used_columns], cohort.sample_ids):
         log.info(f"Read {types}. --categorical and --numeric change that.")
     extraction = cohort.extraction()
     if cohort.design.external:  # A saved model brings its own settings, and compares them itself.
@@ -204,11 +254,63 @@ def assemble_cohort(settings: Settings) -> Cohort:
     return replace(cohort, settings=as_extracted(settings, extraction))
 
 
+def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
+    """Everybody who has a folder of features, with the files of the chosen tasks and sessions."""
+    if TABLE in settings.features and not settings.predictors:
+        raise UsageError("--features table needs --predictors, the columns to use.")
+    table_alone = settings.features == (TABLE,)
+    root = settings.features_dir or settings.output_dir
+    store = FeatureStore(
+        root if table_alone else features_root(settings), settings.participant_label, not table_alone
+    )
+    if store.root != root:
+        settings = settings.updated(features_dir=store.root)
+    subjects = [f"sub-{label}" for label in store.subjects]
+    raw = raw_root(settings.bids_dir)
+    if table_alone:
+        subjects = Phenotypes(raw, subjects, settings).everybody
+        subjects = [s for s in subjects if s[4:] in (settings.participant_label or [s[4:]])]
+    if absent := sorted(set(settings.participant_label) - {subject[4:] for subject in subjects}):
+        where = settings.bids_dir if table_alone else store.root
+        raise NothingSelectedError(f"{where} has no subject {join_names(absent)}.")
+
+    files, tasks = find_files(store, settings, model.tasks_by_family)
+    present = {file.session.casefold() for of_family in files.values() for file in of_family}
+    if model.sessions and not settings.session_label and {s.casefold() for s in model.sessions} <= present:
+        settings = settings.updated(session_label=model.sessions)
+        files, tasks = find_files(store, settings, model.tasks_by_family)
+    outdated.set_aside_outdated(store, settings, files, tasks)
+    files = {name: list(filter(store.holds, of_family)) for name, of_family in files.items()}
+    files |= {TABLE: []} if settings.predictors else {}
+    settings = settings.updated(features=tuple(files), task=tuple(filter(None, tasks)))
+
+    phenotypes = Phenotypes(raw, subjects, settings)
+    for name in sorted({record.family for record in store.records} & set(FAMILIES)):
+        for column, values in family_named(name, settings).measures(store).items():
+            phenotypes.add(column, values, f"the {name} features")
+    unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
+    return Cohort(settings, store, files, phenotypes, subjects, dict.fromkeys(unseen, "no features"))
+
+
+def _with_chosen_visits(cohort: Cohort) -> Cohort:
+    """Settle how sessions are used, and apply the filters that go by the visits' phenotypes."""
+    predicts = cohort.kind not in (AnalysisKind.TIMESERIES, AnalysisKind.DECOMPOSITION)
+    if not predicts and (cohort.settings.sessions not in (None, "average") or TABLE in cohort.files):
+        raise UsageError(
+            "This analysis predicts nothing across subjects, so it has no use for --predictors, or "
+            "for --sessions other than average."
+        )
+    cohort = replace(cohort, settings=resolve_sessions(cohort.files, cohort.settings, predicts))
+    cohort = _having_visits(cohort)
+    cohort.phenotypes.use_visits(cohort.visits)
+    return filters.filter_by_phenotype(cohort)
+
+
 def _require_removable(cohort: Cohort, name: str) -> None:
     """Refuse a covariate that would be reported as removed, though nothing could be."""
     if cohort.phenotypes.is_numeric(name):
         return
-    values = cohort.phenotypes.categories(name)[list(cohort.subjects)]
+    values = cohort.sample_phenotypes.categories(name)[list(cohort.sample_ids)]
     if not values[values != ""].duplicated().any():
         raise DataError(
             f"--covariates {name}: it holds no numbers, and no two subjects share a category "
@@ -217,107 +319,38 @@ def _require_removable(cohort: Cohort, name: str) -> None:
         )
 
 
-def _find_files(store: FeatureStore, settings: Settings) -> dict[str, list[StoredFile]]:
-    tasks = {task.casefold() for task in settings.task}
-    by_family = {}
-    for name in settings.features or DEFAULT_FAMILIES:
-        by_family[name] = files = family_named(name, settings).find(store)
-        if not settings.features:
-            if any(not tasks or f.entities.get("task", "").casefold() in tasks for f in files):
-                return {name: files}
-        elif not files:
-            raise MissingInputError(
-                f"{store.root} has no {name} features. Run the participant level with "
-                f"--features {name}, or give --features-dir."
-            )
-    if not any(by_family.values()):
-        raise MissingInputError(
-            f"{store.root} has no effect maps or time series. Run the participant level first, "
-            "or give --features-dir."
-        )
-    return {name: files for name, files in by_family.items() if files}
-
-
-def _choose_task(by_family: Mapping[str, Sequence[StoredFile]], settings: Settings) -> str:
-    """The one task that all families have; of several, the one with the conditions asked for."""
-    task_sets = [{f.entities.get("task", "") for f in files} for files in by_family.values()]
-    tasks = sorted(set.intersection(*task_sets))
-    named = (*settings.conditions, *StudyDesign.of(settings).conditions)
-    asked = {to_label(name).casefold() for name in named}
-    conditions = defaultdict(set)
-    for file in (file for files in by_family.values() for file in files):
-        conditions[file.entities.get("task", "")].add(file.entities.get("contrast", "").casefold())
-    tasks = [task for task in tasks if asked <= conditions[task]] or tasks
-    if not tasks:
-        raise NothingSelectedError(f"No task has all of these features: {join_names(by_family)}.")
-    if len(tasks) > 1:
-        raise UsageError(
-            f"There are features of several tasks: {join_names(tasks)}. Give one --task."
-        )
-    return tasks[0]
-
-
-def _having_every_family(cohort: Cohort) -> Cohort:
+def _having_every_source(cohort: Cohort, sources: Sequence[Source]) -> Cohort:
+    """Leave out the subjects, or the visits that are not averaged, that lack a source's files."""
     space = cohort.settings.space or ""
     template = f"{space} " if "cohort" in space_entities(space) else ""
-    for name, files in cohort.files.items():
-        lacking = set(cohort.subjects) - {file.participant_id for file in files}
-        reasons = outdated.reasons_by_subject(cohort.store, name, cohort.settings.task)
-        for reason in sorted({reasons[subject] for subject in lacking & reasons.keys()}):
-            cohort = cohort.without([s for s in lacking if reasons.get(s) == reason], reason)
-        cohort = cohort.without(lacking, f"no {template}{name} features")
+    for source in (source for source in sources if source.family.has_files):
+        reason, tasks = f"no {template}{source.name} features", source.family.settings.task
+        lacking = set(cohort.subjects) - {file.participant_id for file in source.files}
+        reasons = outdated.reasons_by_subject(cohort.store, source.family.name, tasks)
+        for why in sorted({reasons[subject] for subject in lacking & reasons.keys()}):
+            cohort = cohort.without([s for s in lacking if reasons.get(s) == why], why)
+        cohort = cohort.without(lacking, reason)
+        if cohort.design.sessions in ("separate", "change"):
+            cohort = cohort.without(set(cohort.visit_ids) - set(map(_visit_of, source.files)), reason)
     return cohort
 
 
-def _filter_by_phenotype(cohort: Cohort) -> Cohort:
-    settings, phenotypes = cohort.settings, cohort.phenotypes
-    included = defaultdict(list)
-    for name, value in map(split_assignment, settings.include):
-        included[ID if find_name([ID], name) else phenotypes.column(name)].append(value)
-    for name, values in included.items():
-        matching = pd.concat([phenotypes.matches(name, value) for value in values], axis=1)
-        unwanted = matching.index[~matching.any(axis=1)]
-        cohort = cohort.without(unwanted, f"{name} is not {' or '.join(values)}")
-    for name, value in map(split_assignment, settings.exclude):
-        matches = phenotypes.matches(name, value)
-        cohort = cohort.without(matches.index[matches], f"{name} is {value}")
-    used = {split_assignment(text)[0].casefold() for text in settings.include + settings.exclude}
-    for name in phenotypes.columns:
-        if name.casefold().startswith("exclu") and name.casefold() not in used:
-            log.warning(
-                f"The column '{name}' is unused. It has {_value_counts(cohort, name)}. "
-                f"To apply it: --exclude {shlex.quote(name)}=VALUE."
-            )
+def _having_visits(cohort: Cohort) -> Cohort:
+    """Leave out the subjects who lack a visit that the design needs."""
+    if cohort.design.sessions == "change":
+        for label in cohort.settings.session_label:
+            lacking = [who for who, labels in cohort.visits.items() if label not in labels]
+            for subject in lacking:
+                why = cohort.excluded_visits.get(visit_id(subject, label))
+                cohort = cohort.without([subject], f"ses-{label}: {why or 'no features'}")
+    elif cohort.design.sessions == "separate":
+        unnamed = [subject for subject, labels in cohort.visits.items() if not labels]
+        cohort = cohort.without(unnamed, "the features name no session")
     return cohort
 
 
-def _filter_by_run_quality(cohort: Cohort) -> Cohort:
-    """Add motion and duration to the phenotypes, and leave out subjects beyond the limits."""
-    imported: dict[str, dict[str, Any]] = {}
-    for family in cohort.families:
-        imported |= family.imported_runs(cohort.files[family.name])
-    cohort = replace(cohort, imported_runs=imported)
-    runs, settings = cohort.runs(), cohort.settings
-    measures = run_quality.subject_measures(runs, _conditions_used(cohort))
-    for name in run_quality.AS_PHENOTYPES:
-        if measures[name]:
-            cohort.phenotypes.add(name, measures[name], "the participant level")
-    for failing, reason in run_quality.subjects_beyond_limits(measures, cohort.subjects, settings):
-        cohort = cohort.without(failing, reason)
-    run_quality.check_baselines({subject: runs.get(subject, {}) for subject in cohort.subjects})
-    return cohort
-
-
-def _value_counts(cohort: Cohort, column: str) -> str:
-    counts = cohort.phenotypes.categories(column)[list(cohort.subjects)].value_counts()
-    return join_names((f"{value or 'n/a'} ({n} subjects)" for value, n in counts.items()), 5)
-
-
-def _conditions_used(cohort: Cohort) -> set[str]:
-    """The conditions and contrasts that the features are maps of, folded."""
-    named = {f.entities.get("contrast", "") for f in cohort.all_files}
-    named |= {to_label(name) for name in cohort.design.conditions}
-    return {name.casefold() for name in named if name}
+def _visit_of(file: StoredFile) -> str:
+    return visit_id(file.participant_id, file.session)
 
 
 def as_extracted(settings: Settings, extraction: Mapping[str, Mapping[str, Any]]) -> Settings:

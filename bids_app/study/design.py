@@ -7,6 +7,9 @@ from bids_app.core.errors import UsageError
 from bids_app.settings.model import Settings
 from bids_app.validation.splits import ResamplingPlan
 
+#: The target that classifies a subject's visits.
+SESSION = "session"
+
 
 class AnalysisKind(StrEnum):
     PREDICTION = auto()
@@ -27,6 +30,7 @@ class SampleKind(StrEnum):
     """What one row of the feature matrix is."""
 
     SUBJECT = auto()
+    VISIT = auto()
     #: One condition of a subject, or of a run.
     CONDITION = auto()
     TRIAL = auto()
@@ -44,7 +48,11 @@ class StudyDesign:
     trial_target : str or None
         The column of the events that is predicted from each trial, if any.
     unit : {"subject", "pair", "site", "run"}
-        What is held out together.
+        What is held out together. Relatives are, in any case.
+    sessions : {"average", "separate", "change"} or None
+        How a subject's several visits are used.
+    classifies_visits : bool
+        Whether the target is which visit a sample is.
     plan : ResamplingPlan
         How folds are drawn and labels permuted.
     external : bool
@@ -55,21 +63,27 @@ class StudyDesign:
     conditions: tuple[str, ...]
     trial_target: str | None
     unit: str
+    sessions: str | None
+    classifies_visits: bool
     plan: ResamplingPlan
     external: bool
 
     @classmethod
     def of(cls, settings: Settings) -> "StudyDesign":
+        separate = settings.sessions == "separate"
+        sample = SampleKind.VISIT if separate else SampleKind.SUBJECT
+        classifies_visits = separate and (settings.target or "").casefold() in (SESSION, "session_id")
         exchangeability_block: str | None
         if "trials" in settings.features:
             sample, exchangeability_block = SampleKind.TRIAL, "scan"
         elif settings.decode:
             sample, exchangeability_block = SampleKind.CONDITION, "unit"
+        elif classifies_visits:
+            exchangeability_block = "participant_id"
         elif settings.cv_unit == "pair":
-            sample, exchangeability_block = SampleKind.SUBJECT, "pair"
+            exchangeability_block = "pair"
         else:
-            has_sites = settings.site or settings.cv_unit == "site"
-            sample, exchangeability_block = SampleKind.SUBJECT, "site" if has_sites else None
+            exchangeability_block = "site" if settings.site or settings.cv_unit == "site" else None
         plan = ResamplingPlan(
             split_by=settings.cv_unit if settings.cv_unit in ("site", "run") else "unit",
             folds=settings.folds if settings.cv == "kfold" else None,
@@ -77,14 +91,26 @@ class StudyDesign:
             permute_within=exchangeability_block,
             seed=settings.random_seed,
         )
-        conditions = settings.decode[0] if settings.decode else ()
-        external = settings.apply is not None
-        return cls(sample, conditions, settings.trial_target, settings.cv_unit, plan, external)
+        return cls(
+            sample=sample,
+            conditions=settings.decode[0] if settings.decode else (),
+            trial_target=settings.trial_target,
+            unit=settings.cv_unit,
+            sessions=settings.sessions,
+            classifies_visits=classifies_visits,
+            plan=plan,
+            external=settings.apply is not None,
+        )
+
+    @property
+    def within_scans(self) -> bool:
+        """Whether one visit gives several samples: its conditions or its trials."""
+        return self.sample in (SampleKind.CONDITION, SampleKind.TRIAL)
 
     @property
     def within_subjects(self) -> bool:
-        """Whether the target varies between a subject's own samples."""
-        return self.sample is not SampleKind.SUBJECT
+        """Whether every subject has samples of several classes or values, which are compared."""
+        return self.within_scans or self.classifies_visits
 
 
 def analysis_kind(settings: Settings, has_default_target: bool) -> AnalysisKind:
@@ -108,7 +134,7 @@ def analysis_kind(settings: Settings, has_default_target: bool) -> AnalysisKind:
 def check_design(settings: Settings) -> None:
     """Refuse options that contradict each other, or that lack another."""
     design = StudyDesign.of(settings)
-    if design.unit == "run" and not design.within_subjects:
+    if design.unit == "run" and not design.within_scans:
         raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
     if design.unit == "site" and not settings.site:
         raise UsageError("--cv-unit site needs --site, the column that names the sites.")
@@ -119,7 +145,15 @@ def check_design(settings: Settings) -> None:
             "--classes are groups of a --target. To decode in some subjects only, give "
             "--include COL=VALUE."
         )
-    if settings.match and design.within_subjects:
+    if design.sessions == "change" and (design.unit == "run" or design.sample is SampleKind.TRIAL):
+        raise UsageError("--sessions change compares whole visits, so not their runs or trials.")
+    if design.classifies_visits and design.within_scans:
+        raise UsageError("--target session classifies visits, and --decode conditions. Give one.")
+    if settings.predictors and design.within_scans:
+        raise UsageError("--predictors are the same in every condition and trial of a visit.")
+    if settings.match and design.sample is SampleKind.VISIT:
+        raise UsageError("--match pairs up subjects, not visits. Leave out --sessions separate.")
+    if settings.match and design.within_scans:
         raise UsageError("--match pairs up subjects of two groups; --decode compares conditions.")
     if settings.match and settings.pair:
         raise UsageError("--match makes the pairs that --pair names. Give one of them.")

@@ -38,15 +38,15 @@ class _Verdict:
 
 
 def set_aside_outdated(
-    store: FeatureStore, settings: Settings, families: Collection[str], task: str
+    store: FeatureStore, settings: Settings, families: Collection[str], tasks: Collection[str]
 ) -> None:
-    """Set aside outdated records of these families for a task, and any that give phenotypes."""
+    """Set aside outdated records of these families and tasks, and any that give phenotypes."""
     present = {record.family for record in store.records} & FAMILIES.keys()
     phenotypic = {name for name in present if family_named(name, settings).gives_phenotypes}
     records = [
         record
         for record in store.records
-        if (record.family in families and record.entities.get("task", "") == task)
+        if (record.family in families and record.entities.get("task", "") in tasks)
         or record.family in phenotypic
     ]
     if not records:

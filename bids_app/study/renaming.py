@@ -1,5 +1,7 @@
 """``--rename``: from a new dataset's names to those that a saved model knows."""
 
+import numpy as np
+from bids_app.core.arrays import Array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -38,6 +40,14 @@ class Renaming:
             raise UsageError(f"--rename: only classes can be merged, and '{name}' is none.")
         return next(iter(matches), name)
 
+    def as_label(self, name: str) -> str:
+        """``in_dataset``, as it is written in file names."""
+        return to_label(self.in_dataset(name))
+
+    def categories(self, values: Iterable[str], categories: Sequence[str]) -> Array:
+        """Each value's ``category``, or "" if it has none."""
+        return np.array([self.category(value, categories) or "" for value in values])
+
     def category(self, value: str, categories: Sequence[str]) -> str | None:
         """Which of the model's categories a dataset's value is, if any."""
         renamed = [new for old, new in self._pairs if _folded(old) == _folded(value)]
@@ -49,7 +59,10 @@ class Renaming:
         terms = parse_contrast(contrast)
         if all(self.in_dataset(label) == label for label in terms):
             return contrast
-        return " ".join(f"{w:+.12f}*({to_label(self.in_dataset(n))})" for n, w in terms.items())
+        return " ".join(f"{w:+.12f}*({self.as_label(n)})" for n, w in terms.items())
+
+
+NO_RENAMING = Renaming((), ())
 
 
 def _folded(name: str) -> str:

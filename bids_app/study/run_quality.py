@@ -1,5 +1,9 @@
 """Each subject's motion, duration and trial counts, and the limits on them."""
 
+import re
+from bids_app.core.labels import split_words
+from bids_app.inputs.phenotypes import visit_id
+from bids_app.outputs.names import parse_name
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
@@ -23,6 +27,26 @@ _LIMITS = {
     "min_minutes": ("minutes", 1, "under {:g} minutes of data"),
     "min_trials": ("trials", 1, "under {:g} trials in a condition"),
 }
+_MEAN_FD = re.compile(r"\b(m|mean|avg)?fd(mean)?\b|frame ?wise ?displacement")
+_OTHER_SUMMARY = re.compile(
+    r"\b(n|num\w*|count|perc\w*|pct|prop\w*|max\w*|min|median|sd|std|var|thr\w*|over|above|gt)\b"
+)
+
+
+def names_mean_fd(column: str) -> bool:
+    """Whether a column's name says that it holds the mean framewise displacement."""
+    words = " ".join(split_words(column))
+    return bool(_MEAN_FD.search(words)) and not _OTHER_SUMMARY.search(words)
+
+
+def by_visit(runs: Runs) -> Runs:
+    """The summaries by ``visit_id``. Runs without a session are left out."""
+    visits: dict[str, dict[str, Mapping[str, Any]]] = {}
+    for subject, by_name in runs.items():
+        for name, run in by_name.items():
+            if session := parse_name(name).get("ses"):
+                visits.setdefault(visit_id(subject, session), {})[name] = run
+    return visits
 
 
 def subject_measures(runs: Runs, used: Collection[str]) -> Measures:
@@ -57,7 +81,7 @@ def subjects_beyond_limits(
         if unknown := [subject for subject in subjects if subject not in measures[measure]]:
             raise UsageError(
                 f"{flag(name)} cannot be applied: the features of {join_names(unknown, 3)} do not "
-                "record that. Use --exclude on a column of your own."
+                "record that. Use a column of your own, as in --exclude 'COL>0.2'."
             )
         beyond = [s for s in subjects if sign * measures[measure][s] < sign * limit]
         yield beyond, reason.format(limit)

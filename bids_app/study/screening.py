@@ -4,6 +4,7 @@ Nothing here sees a label. The maps of a scan, which is a subject or one of its 
 together by their extremes, so it does not matter which map is of which condition.
 """
 
+from bids_app.study.sources import task_of
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -210,12 +211,14 @@ def require_few_excluded(study: Study, reasons: Mapping[str, str]) -> None:
 
 
 def _scan_names(study: Study) -> pd.Series:
-    """Each row's subject, with its run where runs are rows of their own."""
+    """Each row's subject, with its run or visit where those are rows of their own."""
     rows = study.rows
     if "scan" in rows:
         return rows["scan"]
     if "run" in rows:
         return rows["participant_id"] + " run " + rows["run"]
+    if "session" in rows:
+        return rows["participant_id"] + " session " + rows["session"]
     return rows["participant_id"]
 
 
@@ -234,18 +237,21 @@ def _scans(study: Study) -> pd.DataFrame:
 
 def _measured_maps(study: Study, samples: Samples) -> Iterator[tuple[str, pd.DataFrame]]:
     """The name of each block of maps, and the measures of the scans that have a file of it."""
-    numbers = _scan_numbers(study)
+    rows, numbers = study.rows, _scan_numbers(study)
     for name, block in samples.blocks.items():
         if block.kind != "matrix" or not isinstance(block.columns, Voxels):
             continue
         condition = name.partition(" ")[2].casefold()
+        task = study.renaming.as_label(block.task).casefold()
         having = {
-            file.participant_id
+            (file.participant_id, file.session if "session" in rows else "")
             for file in study.cohort.files[block.family]
-            if not condition or condition_of(file) in ("", condition)
+            if (not condition or condition_of(file) in ("", condition))
+            and (not block.task or task_of(file).casefold() == task)
         }
-        measures = measure_scans(block.values, numbers)
-        yield name, measures.loc[np.unique(numbers[study.rows["participant_id"].isin(having)])]
+        sessions = rows.get("session", [""] * len(rows))
+        has_file = [visit in having for visit in zip(rows["participant_id"], sessions, strict=True)]
+        yield name, measure_scans(block.values, numbers).loc[np.unique(numbers[has_file])]
 
 
 def _by_subject(block: str, errors: Mapping[int, str], scans: pd.DataFrame) -> dict[str, str]:

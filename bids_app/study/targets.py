@@ -1,5 +1,8 @@
 """Which phenotype is predicted, the order of its classes, and their priors."""
 
+from itertools import chain
+from bids_app.study.design import SESSION, SampleKind
+from bids_app.study.visits import in_order
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
@@ -84,9 +87,8 @@ class ModelTarget:
 
 
 class SubjectLabels(NamedTuple):
-    """The subjects who have the target, and their ``labels``: class numbers, or the values.
-
-    ``class_of`` names everybody's class, if the target has classes.
+    """Those who have the target, and their ``labels`` by ``Cohort.sample_ids``: class numbers, or
+    the values. ``class_of`` names everybody's class, if subjects have classes.
     """
 
     cohort: Cohort
@@ -109,9 +111,11 @@ def target_column(cohort: Cohort) -> str:
 
 
 def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectLabels:
-    phenotypes, settings = cohort.phenotypes, cohort.settings
+    phenotypes, settings = cohort.sample_phenotypes, cohort.settings
     if model and not model.is_observed:
-        return SubjectLabels(cohort, model.target, pd.Series(0, list(cohort.subjects)))
+        return SubjectLabels(cohort, model.target, pd.Series(0, list(cohort.sample_ids)))
+    if cohort.design.classifies_visits:
+        return _session_labels(cohort, model)
     if model:
         with renamable():
             asked = settings.target or model.renaming.in_dataset(model.target.name)
@@ -120,25 +124,43 @@ def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectL
         numeric = model.target.numeric
     else:
         name = target_column(cohort)
-        cohort = cohort.without(set(cohort.subjects) - phenotypes.listed, "not in participants.tsv")
+        cohort = cohort.without(set(cohort.subjects) - cohort.phenotypes.listed, "not in participants.tsv")
         numeric = phenotypes.is_numeric(name) and not settings.classes
+    cohort.require_one_visit(name)
     values = phenotypes.numbers(name) if numeric else phenotypes.categories(name)
     missing = values.isna() if numeric else values == ""
     cohort = cohort.without(values.index[missing], f"{name} is missing")
     if numeric:
-        return SubjectLabels(cohort, Target(name), values[list(cohort.subjects)])
+        return SubjectLabels(cohort, Target(name), values[list(cohort.sample_ids)])
     if model:
         classes, values = model.target.classes, _as_model_classes(cohort, name, values, model)
     else:
         classes = _classes(cohort, name, values)
     cohort = cohort.without(values.index[~values.isin(classes)], f"{name} is another class")
-    labels = values[list(cohort.subjects)].map(classes.index)
-    return SubjectLabels(cohort, Target(name, classes), labels, values.to_dict())
+    labels = values[list(cohort.sample_ids)].map(classes.index)
+    class_of = None if cohort.design.sample is SampleKind.VISIT else values.to_dict()
+    return SubjectLabels(cohort, Target(name, classes), labels, class_of)
+
+
+def _session_labels(cohort: Cohort, model: ModelTarget | None) -> SubjectLabels:
+    """Each visit's class is its session. Only subjects who have them all take part."""
+    settings = cohort.settings
+    present = in_order(chain(*cohort.visits.values()), settings.session_label)
+    asked = list(map(model.renaming.in_dataset, model.target.classes)) if model else settings.classes
+    classes = [match_name(name.removeprefix("ses-"), present, "session") for name in asked] or present
+    if len(classes) > MAX_CLASSES:
+        raise UsageError(f"There are {len(classes)} sessions. Choose some with --session-label.")
+    lacking = [who for who, labels in cohort.visits.items() if not set(classes) <= set(labels)]
+    cohort = cohort.without(lacking, f"lacks one of the sessions {join_names(classes)}")
+    sessions = pd.Series([*chain(*cohort.visits.values())], cohort.visit_ids)
+    cohort = cohort.without(sessions.index[~sessions.isin(classes)], "another session")
+    labels = sessions[cohort.visit_ids].map(classes.index)
+    return SubjectLabels(cohort, Target(SESSION, tuple(classes)), labels)
 
 
 def _classes(cohort: Cohort, column: str, values: pd.Series) -> tuple[str, ...]:
     """The classes that were asked for, or else all that the subjects have."""
-    present = order_classes(values[list(cohort.subjects)], cohort.phenotypes.meanings(column))
+    present = order_classes(values[list(cohort.sample_ids)], cohort.phenotypes.meanings(column))
     asked = (canonical(name) for name in cohort.settings.classes)
     classes = [*dict.fromkeys(match_name(name, present, f"class of '{column}'") for name in asked)]
     classes = classes or present
@@ -157,7 +179,7 @@ def _as_model_classes(
     """The values under the model's names for its classes, and missing where it has none."""
     classes = model.target.classes
     renamed = values.map(lambda value: model.renaming.category(value, classes))
-    taking_part = renamed[list(cohort.subjects)]
+    taking_part = renamed[list(cohort.sample_ids)]
     absent = [name for name in classes if name not in set(taking_part)]
     if absent and taking_part.isna().any():
         others = join_names(sorted(set(values[taking_part.index[taking_part.isna()]])))

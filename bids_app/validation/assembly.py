@@ -1,5 +1,8 @@
 """Building the learner and the pipeline that the settings ask for."""
 
+from bids_app.core.samples import TABLE
+from bids_app.features.change import has_two_visits, steps_of_change
+from bids_app.validation.stacking import Stacked
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,15 +30,27 @@ def check_settings(settings: Settings) -> None:
     """Refuse incompatible options, before any data is read."""
     if settings.harmonize != "none" and not settings.site:
         raise UsageError("--harmonize needs --site, the column that names the sites.")
+    if settings.graph_structure and (settings.sessions == "change" or len(settings.task) > 1):
+        raise UsageError("--graph-structure describes one task, and no change between visits.")
     if model_class(settings).input_kind != "matrix":
         if settings.covariates:
             raise UsageError(f"--model {settings.model} cannot remove --covariates; use --audit.")
         if settings.harmonize != "none":
             raise UsageError(f"--model {settings.model} cannot --harmonize. Choose another model.")
+        if settings.sessions == "change":
+            raise UsageError(f"--model {settings.model} needs each visit's own covariances, not their change.")
 
 
 def build_learner(settings: Settings, target: Target, plan: ResamplingPlan) -> Learner:
-    """The chosen model, its fields filled from the settings of the same names."""
+    """The chosen model. Beside brain features, the table gets a ridge, and the two are stacked."""
+    chosen = _chosen_learner(settings, target, plan)
+    if TABLE in settings.features and len(settings.features) > 1:
+        return Stacked(target, registry.MODELS["ridge"].learner()(target), chosen, plan)
+    return chosen
+
+
+def _chosen_learner(settings: Settings, target: Target, plan: ResamplingPlan) -> Learner:
+    """The learner of ``--model``, its fields filled from the settings of the same names."""
     model = model_class(settings)
     if target.numeric and not model.predicts_numbers:
         raise UsageError(
@@ -71,11 +86,12 @@ def build_pipeline(
 ) -> Pipeline:
     """Each block goes through its family's steps, then those that every matrix needs."""
     check_settings(settings)
-    n_blocks = Counter(block.family for block in blocks.values())
+    n_blocks = Counter(block.source for block in blocks.values() if block.family != TABLE)
     steps = {}
     for name, block in blocks.items():
-        steps[name] = chain = list(family_steps[block.family])
-        if model_class(settings).input_kind == "matrix":
+        own = family_steps[block.family]
+        steps[name] = chain = steps_of_change(own) if has_two_visits(block) else list(own)
+        if model_class(settings).input_kind == "matrix" or block.family == TABLE:
             if settings.harmonize == "combat":
                 chain.append(Combat())
             chain.append(Centre())
@@ -83,6 +99,6 @@ def build_pipeline(
                 chain.append(RemoveCovariates())
             if isinstance(block.columns, Named):
                 chain.append(Standardise())
-            if len(n_blocks) > 1:
-                chain.append(Balance(1 / n_blocks[block.family]))
+            if len(n_blocks) > 1 and block.family != TABLE:
+                chain.append(Balance(1 / n_blocks[block.source]))
     return Pipeline(steps, learner)

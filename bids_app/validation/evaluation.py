@@ -146,14 +146,26 @@ def cross_validate(
         tasks = [Task(split) for split in problem.splits]
         folds += run_folds(problem, tasks, workers=workers, progress=progress)
     predictions = [fold.prediction for fold in folds if fold.prediction]
+    scores = _pooled(problem, predictions)
+    metrics = _metrics(problem, scores, SHARED_TRAINING, null)
+    models = [fold.model for fold in folds if fold.model]
+    return Evaluation(metrics, problem.splits, predictions, scores, null, models)
+
+
+def evaluate_part(problem: Problem, whole: Evaluation, part: str) -> Evaluation:
+    """The cross-validation of one of the models that a learner combines, without p values."""
+    predictions = [prediction.parts[part] for prediction in whole.predictions]
+    scores = _pooled(problem, predictions)
+    metrics = _metrics(problem, scores, SHARED_TRAINING, NullDistribution())
+    return replace(whole, metrics=metrics, predictions=predictions, scores=scores)
+
+
+def _pooled(problem: Problem, predictions: Sequence[Prediction]) -> Scores:
     parts = [
         _as_scores(problem, prediction, problem.labels[split.train])
         for split, prediction in zip(problem.splits, predictions, strict=True)
     ]
-    scores = pool_scores(problem.splits, parts, len(samples))
-    metrics = _metrics(problem, scores, SHARED_TRAINING, null)
-    models = [fold.model for fold in folds if fold.model]
-    return Evaluation(metrics, problem.splits, predictions, scores, null, models)
+    return pool_scores(problem.splits, parts, len(problem.samples))
 
 
 def evaluate_test_set(

@@ -1,5 +1,6 @@
 """The group level: run each analysis, and write its folder whole."""
 
+from bids_app.study.loading import load_samples
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -31,7 +32,7 @@ from bids_app.settings.options import Scope
 from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import AnalysisKind
 from bids_app.study.screening import grossly_off, require_few_excluded
-from bids_app.study.study import Study, load_samples
+from bids_app.study.study import Study
 from bids_app.validation.assembly import check_settings
 
 
@@ -189,6 +190,6 @@ def _grossly_off(study: Study, workers: Workers) -> dict[str, str]:
     cohort = study.cohort
     files = {f.name: cohort.files[f.name] for f in cohort.families if f.screened}
     study = replace(study, cohort=replace(cohort, files=files))
-    reasons = grossly_off(study, load_samples(study, workers))
+    reasons = grossly_off(study(study, workers))
     require_few_excluded(study, reasons)
     return reasons

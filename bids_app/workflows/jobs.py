@@ -122,7 +122,8 @@ def families_by_task(
 def _wanted_families(settings: Settings) -> list[Family]:
     """The families that were asked for, or else the standard ones, and those of the paradigm."""
     every = [*registry.FAMILIES]
-    names = [*settings.features] or [n for n in every if family_named(n, settings).standard]
+    asked = [name for name in settings.features if family_named(name, settings).has_files]
+    names = asked or [n for n in every if family_named(n, settings).standard]
     if settings.paradigm:
         names += [n for n in every if family_named(n, settings).paradigm == settings.paradigm]
     return [family_named(name, settings) for name in dict.fromkeys(names)]

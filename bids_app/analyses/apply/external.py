@@ -1,5 +1,10 @@
 """``group --apply``: a saved model's validation on a dataset that it has never seen."""
 
+from bids_app.analyses.added_value import describe_external_gain, is_stacked
+from bids_app.analyses.apply.predictions import other_sessions
+from bids_app.analyses.predict import join_look_alikes
+from bids_app.study.likeness import find_alike
+from bids_app.validation.stacking import BRAIN, part_of
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +12,7 @@ import numpy as np
 from bids_app.analyses.apply.predictions import (
     apply_model,
     apply_to_samples,
-    check_covariates,
+    check_columns,
     cohort_for,
     study_for,
 )
@@ -43,7 +48,7 @@ def external_cohort(given: Settings) -> Cohort:
     settings = adopt_model_settings(model, given)
     warn_of_overruled(model, given)
     cohort = cohort_for(model, settings)
-    check_covariates(model, renaming_for(model, settings), cohort.phenotypes)
+    check_columns(model, renaming_for(model, settings), cohort.phenotypes)
     return cohort
 
 
@@ -62,18 +67,23 @@ class ExternalValidation(Analysis):
             require_few_excluded(study, applied.grossly_off)
             study, samples = leave_out(study, applied.samples, applied.grossly_off)
             applied = apply_to_samples(model, study, samples)
+        study, samples = join_look_alikes(study, applied.samples, find_alike(applied.samples))
         cohort = study.cohort
-        problem = Problem(applied.samples, study.labels, applied.pipeline, study.design.plan)
+        problem = Problem(samples, study.labels, applied.pipeline, study.design.plan)
         baseline = np.array([model.training["mean"]])
-        test = evaluate_test_set(
-            problem, applied.prediction, baseline, permutations_for(problem, settings)
-        )
+        count = permutations_for(problem, settings)
+        test = audited = evaluate_test_set(problem, applied.prediction, baseline, count)
 
-        findings = describe_study(study, applied.samples)
+        findings = describe_study(study, samples)
         findings.add(describe_validation(study, {"test": test}))
+        findings.warnings += other_sessions(model, cohort)
+        if is_stacked(problem):
+            findings.add(describe_external_gain(problem, test, baseline, count, [*settings.predictors]))
+            audited = evaluate_test_set(problem, applied.prediction.parts[BRAIN], baseline, 0)
+            samples = part_of(samples, BRAIN)
         if settings.harmonize != "none":
             findings.add(describe_sites(applied.unseen_sites))
-        findings.add(audit_study(study, applied.samples, {"test": test}))
+        findings.add(audit_study(study, samples, {"test": audited}))
         pairs = zip(study.rows["participant_id"], applied.unusual, strict=True)
         unusual = {subject: reason for subject, reason in pairs if reason}
         seen = _training_subjects(model, self.folder, cohort)

@@ -1,12 +1,15 @@
 """``participant --apply``: extract features as a saved model did, and predict each subject."""
 
+from bids_app.analyses.apply.predictions import check_columns
+from bids_app.analyses.apply.settings import columns_needed
+from bids_app.core.samples import TABLE
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.apply.predictions import apply_model, check_covariates, cohort_for, study_for
+from bids_app.analyses.apply.predictions import apply_model, cohort_for, other_sessions, study_for
 from bids_app.analyses.apply.settings import (
     adopt_model_settings,
     extraction_passes,
@@ -41,6 +44,7 @@ from bids_app.study.run_quality import AS_PHENOTYPES
 from bids_app.study.targets import priors
 from bids_app.workflows.participant import run_participant_level
 
+_IDENTIFIERS = ["participant_id", "session", "run", "condition"]
 COLUMNS = {name: PREDICTION_COLUMNS[name] for name in ("predicted", "score", "probability")}
 COLUMNS["unlike_training"] = "How this subject is unlike the training data; n/a if in no way."
 
@@ -63,7 +67,7 @@ def _apply(given: Settings, workers: Workers) -> int:
     priors(settings, model.target)
     warn_of_overruled(model, given)
     code = 0
-    if not given.features_dir:
+    if not given.features_dir and settings.features != (TABLE,):
         if not model.extraction:
             raise UsageError(
                 f"{given.apply} was trained on another tool's features. Make them in the same way "
@@ -82,13 +86,17 @@ def _check_dataset(model: SavedModel, passes: Sequence[Settings]) -> list[str]:
     """Refuse a dataset that lacks a task, covariate or condition. Returns the chosen subjects."""
     settings = passes[0]
     with renamable():
-        runs = find_runs(settings)
+        runs = find_runs(settings.updated(task=[task for each in passes for task in each.task]))
     if any(family_named(name, settings).reads_bold for name in model.extraction):
         require_trained_template(model, (run.space for run in runs))
-    if model.training["covariates"]:
+    # Which visit a column is read at depends on the features, so such columns are checked later.
+    if needed := columns_needed(model):
         everybody = [f"sub-{label}" for label in subjects_in(preprocessed_root(settings))]
         phenotypes = Phenotypes(raw_root(settings.bids_dir), everybody, settings)
-        check_covariates(model, renaming_for(model, settings), phenotypes, AS_PHENOTYPES)
+        renaming = renaming_for(model, settings)
+        columns = {name: renaming.in_dataset(name) for name in needed}
+        later = [n for n, c in columns.items() if phenotypes.has(c) and phenotypes.varies_by_visit(c)]
+        check_columns(model, renaming, phenotypes, [*AS_PHENOTYPES, *later])
     for extraction in passes:
         _require_conditions(extraction, runs)
     return sorted({run.entities["sub"] for run in runs})
@@ -141,7 +149,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
     name = to_label(settings.name or model.settings["name"])
     applied = apply_model(model, study, workers)
     columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
-    table = study.rows.filter(["participant_id", "run", "condition"]).assign(
+    table = study.rows.filter(_IDENTIFIERS).assign(
         **columns, unlike_training=applied.unusual
     )
     off = table["participant_id"].map(applied.grossly_off)
@@ -160,7 +168,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
         print(f"{subject}: {join_names(map(_in_words, rows.to_dict('records')), 6)}")
         if reasons := join_names(dict.fromkeys(filter(None, rows["unlike_training"]))):
             log.warning(f"{subject} is unlike the training data, so doubt this: {reasons}.")
-    for sentence in describe_sites(applied.unseen_sites).warnings:
+    for sentence in describe_sites(applied.unseen_sites).warnings + other_sessions(model, cohort):
         log.warning(sentence)
     left_out = defaultdict(list)
     for label in cohort.store.subjects:
@@ -176,7 +184,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
 def _withhold_earlier_prediction(writer: Writer, reason: str) -> None:
     """Blank an earlier call's prediction of a subject who is now left out."""
     if (path := writer.path("table", suffix="predictions")).exists():
-        rows = read_table(path).filter(["participant_id", "run", "condition"])
+        rows = read_table(path).filter(_IDENTIFIERS)
         rows = rows.assign(predicted="", score="", unlike_training=reason)
         table = ResultTable(rows, "No prediction; unlike_training has the reason.", COLUMNS)
         writer.table("table", table, suffix="predictions")
@@ -188,9 +196,10 @@ def _is_failure(reason: str) -> bool:
 
 def _in_words(row: pd.Series) -> str:
     predicted = row["predicted"]
+    sample = " ".join(row[name] for name in ("session", "condition") if name in row)
+    start = f"{sample} as " if sample else ""
     if not isinstance(predicted, str):
-        return f"{predicted:.4g}"
-    start = f"{row['condition']} as " if "condition" in row else ""
+        return f"{start}{predicted:.4g}"
     probability = row.get("probability", row.get(f"probability_{predicted}"))
     which = "of the positive class " if "probability" in row else ""
     return f"{start}{predicted} (probability {which}{probability:.2f})"

@@ -1,5 +1,8 @@
 """A saved model's predictions of a new dataset's features, alike at both levels."""
 
+from itertools import chain
+from bids_app.study.visits import in_order
+from bids_app.study.loading import load_samples
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +10,9 @@ import numpy as np
 
 from bids_app.analyses.apply.novelty import mean_motion, traits, unlike
 from bids_app.analyses.apply.settings import (
+    columns_needed,
     extraction_passes,
+    model_data,
     renaming_for,
     require_trained_template,
     trained_with,
@@ -32,7 +37,7 @@ from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import SampleKind, StudyDesign
 from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.screening import off_for_model
-from bids_app.study.study import Study, define_study, load_samples
+from bids_app.study.study import Study, define_study
 from bids_app.study.targets import ModelTarget
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.audit.solver import is_known
@@ -56,10 +61,10 @@ class Applied:
 def cohort_for(model: SavedModel, settings: Settings) -> Cohort:
     """The cohort of adopted settings, with its conditions under the model's names."""
     with renamable():
-        cohort = assemble_cohort(settings)
+        cohort = assemble_cohort(settings, model_data(model, settings))
     trained, renaming = trained_with(model), renaming_for(model, settings)
     labels = map(to_label, (*trained.conditions, *sum(trained.decode, ())))
-    names = {to_label(renaming.in_dataset(label)).casefold(): label for label in labels}
+    names = {renaming.as_label(label).casefold(): label for label in labels}
 
     def renamed(file: StoredFile) -> StoredFile:
         name = names.get(condition_of(file))
@@ -80,12 +85,13 @@ def cohort_for(model: SavedModel, settings: Settings) -> Cohort:
     )
 
 
-def check_covariates(
+def check_columns(
     model: SavedModel, renaming: Renaming, phenotypes: Phenotypes, later: Sequence[str] = ()
 ) -> None:
-    """Refuse covariates that nobody has in a form that the model knows. Skips ``later`` ones."""
-    for name, categories in model.training["covariates"].items():
-        if name in later:
+    """Refuse covariates and predictors that nobody has in a form that the model knows.
+    Skips ``later`` ones."""
+    for name, categories in columns_needed(model).items():
+        if name.partition("@")[0] in later:
             continue
         with renamable():
             column = phenotypes.column(renaming.in_dataset(name))
@@ -119,13 +125,25 @@ def _require_same_extraction(model: SavedModel, cohort: Cohort) -> None:
                 )
 
 
+def other_sessions(model: SavedModel, cohort: Cohort) -> list[str]:
+    """A sentence if the visits are named otherwise than those that trained the model."""
+    trained = model_data(model, cohort.settings).sessions
+    used = in_order(chain(*cohort.visits.values()), cohort.settings.session_label)
+    if not trained or not used or [*map(str.casefold, used)] == [*map(str.casefold, trained)]:
+        return []
+    return [
+        f"The model was trained on session {join_names(trained)}, and is applied to "
+        f"{join_names(used)}. Make sure that these visits correspond."
+    ]
+
+
 def study_for(model: SavedModel, cohort: Cohort, is_observed: bool) -> Study:
     renaming = renaming_for(model, cohort.settings)
     return define_study(cohort, ModelTarget(model.target, renaming, is_observed))
 
 
 def apply_model(model: SavedModel, study: Study, workers: Workers) -> Applied:
-    return apply_to_samples(model, study, load_samples(study, workers, model.columns))
+    return apply_to_samples(model, study(study, workers, model))
 
 
 def apply_to_samples(model: SavedModel, study: Study, samples: Samples) -> Applied:
@@ -169,20 +187,17 @@ def _inconsistent(study: Study, cause: str) -> DataError:
 def _renamed_covariates(
     model: SavedModel, study: Study
 ) -> tuple[Mapping[str, Array], list[list[str]]]:
-    """The covariates and sites of the rows, and for each row which of the covariates it lacks."""
-    renaming = renaming_for(model, study.cohort.settings)
+    """The covariates and sites of the rows, and for each row which of the needed columns it lacks."""
     table: dict[str, Array] = {}
     gaps: list[list[str]] = [[] for _ in study.labels]
 
-    def known(values: Iterable[str], categories: Sequence[str]) -> Array:
-        return np.array([renaming.category(value, categories) or "" for value in values])
-
-    for name, categories in model.training["covariates"].items():
-        values = study.column(renaming.in_dataset(name))
-        values = values if categories is None else known(values, categories)
-        table[COVARIATE + name] = values
+    for name, categories in columns_needed(model).items():
+        values = study.model_column(name, categories)
+        if name in model.training["covariates"]:
+            table[COVARIATE + name] = values
         for row in np.flatnonzero(~is_known(values)):
             gaps[row].append(f"{name} is missing or new, and takes the training mean")
     if trained_with(model).harmonize != "none":
-        table["site"] = known(study.rows.get("site", [""] * len(gaps)), model.training["sites"])
+        sites = study.rows.get("site", [""] * len(gaps))
+        table["site"] = study.renaming.categories(sites, model.training["sites"])
     return table, gaps

@@ -1,5 +1,10 @@
 """The settings under which a saved model runs on a new dataset."""
 
+from collections import defaultdict
+from bids_app.features.table.family import predictor_levels
+from bids_app.models.covariates import Levels
+from bids_app.study.cohort import ModelData
+from bids_app.study.design import StudyDesign
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -28,12 +33,35 @@ def renaming_for(model: SavedModel, given: Settings) -> Renaming:
         *filter(None, [trained.site]),
     ]
     names += [model.target.name, *model.target.classes, *training["sites"]]
-    for name, categories in training["covariates"].items():
+    names += training.get("sessions", ())
+    for name, categories in columns_needed(model).items():
         names += [name, *(categories or [])]
     for recorded in model.extraction.values():
         names += recorded.get("baseline", ())
         names += [n for text in recorded.get("contrast", {}).values() for n in parse_contrast(text)]
     return Renaming(given.rename, names)
+
+
+def columns_needed(model: SavedModel) -> Levels:
+    """The covariates and the predictors, each with its categories, or None for a number."""
+    return {**model.training["covariates"], **predictor_levels(model)}
+
+
+def model_data(model: SavedModel, given: Settings) -> ModelData:
+    """The model's sessions and tasks, in the dataset's names."""
+    renaming, tasks = renaming_for(model, given), defaultdict(list)
+    for source in dict.fromkeys(name.split()[0] for name in model.columns):
+        family, _, task = source.partition(":")
+        if task:
+            tasks[family].append(renaming.as_label(task))
+    # A model of single visits holds for any of them, unless it tells them apart.
+    any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
+    sessions = () if any_visit else model.training.get("sessions", ())
+    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks))
+
+
+def _classifies_visits(model: SavedModel) -> bool:
+    return StudyDesign.of(trained_with(model)).classifies_visits
 
 
 def trained_with(model: SavedModel) -> Settings:
@@ -45,19 +73,26 @@ def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
     """The model's group-level settings for the user's dataset, in that dataset's names."""
     renaming, trained = renaming_for(model, given), trained_with(model)
     values: dict[str, Any] = _settings_among(model.settings) | {
-        "task": [to_label(renaming.in_dataset(task)) for task in trained.task],
-        "conditions": [to_label(renaming.in_dataset(name)) for name in trained.conditions],
-        "decode": [[to_label(renaming.in_dataset(n)) for n in names] for names in trained.decode],
+        "task": [renaming.as_label(task) for task in trained.task],
+        "conditions": [renaming.as_label(name) for name in trained.conditions],
+        "decode": [[renaming.as_label(n) for n in names] for names in trained.decode],
         "cv_unit": "run" if trained.cv_unit == "run" else "subject",
         "covariates": [renaming.in_dataset(name) for name in model.training["covariates"]],
+        "predictors": [renaming.in_dataset(name) for name in trained.predictors],
         "space": _space(model),
         "test_set": None,
         "include": [*given.include, *filter(None, [given.test_set])],
     }
-    for name, categories in model.training["covariates"].items():
+    for name, categories in columns_needed(model).items():
         option = "numeric" if categories is None else "categorical"
         values.setdefault(option, list(getattr(given, option))).append(renaming.in_dataset(name))
-    return _override(given, values | _resources(model, given))
+    settings = _override(given, values | _resources(model, given))
+    if (settings.sessions == "change") != (trained.sessions == "change"):
+        was = "was" if trained.sessions == "change" else "was not"
+        raise UsageError(f"The model {was} trained on the change between visits. Leave out --sessions.")
+    if _classifies_visits(model):
+        return settings.updated(target=trained.target, sessions=trained.sessions)
+    return settings
 
 
 def extraction_passes(model: SavedModel, given: Settings) -> list[Settings]:
@@ -74,6 +109,8 @@ def extraction_passes(model: SavedModel, given: Settings) -> list[Settings]:
             needed["baseline"] = [renaming.in_dataset(name) for name in needed["baseline"]]
         if "contrast" in needed:
             needed["contrast"] = {n: renaming.expression(t) for n, t in needed["contrast"].items()}
+        if tasks := model_data(model, given).tasks_by_family.get(family):
+            needed["task"] = tasks
         needed["space"] = needed.get("space") or settings.space
         agreeing = (
             other for other in passes if all(other.get(k, v) == v for k, v in needed.items())

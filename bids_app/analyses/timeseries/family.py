@@ -30,6 +30,7 @@ Extracted = tuple[Timeline, Series] | None
 
 class TimeseriesFamily(Family):
     name = "timeseries"
+    fuses_tasks = False
     pools_runs = True
     depends_on = (
         *CLEANING_SETTINGS,

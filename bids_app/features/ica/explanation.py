@@ -1,5 +1,6 @@
 """What a group ICA adds to an analysis, and the decomposition as an analysis of its own."""
 
+from bids_app.features.change import AtBothVisits, has_two_visits, stack_visits, subtract_visits
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -99,14 +100,16 @@ def describe_components(outcome: StudyOutcome) -> Findings:
     study, target = outcome.study, outcome.study.target
     grouped = target.classes and not study.design.within_subjects
     groups = pd.Categorical.from_codes(study.labels, target.classes) if grouped else "all"
-    rows = study.rows.filter(["participant_id", "split", "run", "condition"]).assign(group=groups)
-    folds = [_fitted(model) for model in outcome.cv.models]
-    block, final = outcome.samples.blocks[ICA], _fitted(outcome.final)
+    rows = study.rows.filter(["participant_id", "split", "session", "run", "condition"]).assign(group=groups)
+    name, block = next(item for item in outcome.samples.blocks.items() if item[1].family == ICA)
+    final, *folds = (m.steps[name][GroupIca.name] for m in (outcome.final, *outcome.cv.models))
     findings = _describe(study.cohort, rows, block, final, folds, outcome.workers)
+    if block.task:
+        findings.summary.append(f"Each task has its own ICA. That of {block.task} is described.")
     weights = outcome.problem.pipeline.learner.weights(outcome.final.learner)
     if weights is not None and (table := findings.tables.get("betas")):
-        used = outcome.prepared.by_block(weights)[ICA].any(axis=1)
-        chosen = [outcome.prepared.blocks[ICA].columns.name(int(n)) for n in np.flatnonzero(used)]
+        used = outcome.prepared.by_block(weights)[name].any(axis=1)
+        chosen = [outcome.prepared.blocks[name].columns.name(int(n)) for n in np.flatnonzero(used)]
         if not used.all():
             table.rows["selected"] = table.rows["variable"].isin(chosen)
     return findings
@@ -116,10 +119,6 @@ def _step(cohort: Cohort) -> GroupIca:
     step = IcaFamily(cohort.settings).steps("matrix")[0]
     assert isinstance(step, GroupIca)
     return step
-
-
-def _fitted(pipeline: FittedPipeline) -> Fitted:
-    return pipeline.steps[ICA][GroupIca.name]
 
 
 def _describe(
@@ -136,7 +135,7 @@ def _describe(
     table["folds"] = (
         np.mean([match_components(fitted, f) >= 0 for f in folds], axis=0) if folds else np.nan
     )
-    train = block.take(np.flatnonzero(training))
+    train = stack_visits(block.take(np.flatnonzero(training)))
     findings = _summarise(cohort, train, fitted, table, bool(folds))
     meaning = "The group's components, z-scored, in the order of the components table."
     findings.maps.append(ResultMap("", "", fitted.arrays["maps"], voxels_of(fitted), meaning, ICA))
@@ -147,7 +146,10 @@ def _describe(
         "The share of each component's power in each band, averaged over the training runs.",
         {"frequency": "The middle of the band, in hertz."},
     )
-    features = step.transform(fitted, block, {})
+    if has_two_visits(block):
+        features = subtract_visits(AtBothVisits(step).transform(fitted, block, {}))
+    else:
+        features = step.transform(fitted, block, {})
     findings.tables["features"] = features_table(rows.drop(columns="group"), features)
     if block.shared.conditions:
         findings.tables["betas"] = betas_table(rows[training], features.take(training))
@@ -156,7 +158,7 @@ def _describe(
         others = workers.map(_fit_order, (step, train), orders)
         findings.tables["orders"] = orders_table([fitted, *others])
     if settings.ica_back_reconstruction != "none":
-        findings.summary.append(write_subjects(settings, block, fitted, workers))
+        findings.summary.append(write_subjects(settings, stack_visits(block), fitted, workers))
     return findings
 
 

@@ -1,5 +1,8 @@
 """Stop-signal behavior: a table for each run and subject, features, and phenotypes."""
 
+import re
+from fnmatch import fnmatchcase
+from bids_app.inputs.phenotypes import visit_id
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -95,7 +98,10 @@ class BehaviorFamily(Family):
         sessions = self.settings.session_label
         for file in self.find(store):
             if not sessions or file.entities.get("ses", sessions[0]) in sessions:
-                by_task[file.entities.get("task", "")][file.participant_id].append(file)
+                of_task = by_task[file.entities.get("task", "")]
+                of_task[file.participant_id].append(file)
+                if file.session:
+                    of_task[visit_id(file.participant_id, file.session)].append(file)
         tasks = [task for task in by_task if task in self.settings.task] or list(by_task)
         columns: dict[str, dict[str, float]] = defaultdict(dict)
         for task in tasks:
@@ -114,12 +120,18 @@ class BehaviorFamily(Family):
 
     def load(self, request: Request) -> dict[str, Block]:
         # The measures are phenotypes too, and a target must not be among its own predictors.
-        target = find_name(MEASURES, self.settings.target or "")
-        names = tuple(name for name in MEASURES if name != target)
+        names = tuple(name for name in MEASURES if not self._is_predicted(name))
         saved = (request.saved_columns or {}).get(self.name)
         columns = saved if isinstance(saved, Named) else Named(names)
         values = [_averaged(files, columns.names) for files in request.files_by_row()]
         return {self.name: Block(self.name, np.array(values, dtype=np.float32), columns)}
+
+    def _is_predicted(self, measure: str) -> bool:
+        """Whether a target is this measure: of any task, at any visit, or in a difference."""
+        targets = " ".join([self.settings.target or "", *self.settings.targets]).casefold()
+        names = [measure, *(f"{task}_{measure}" for task in self.settings.task)]
+        terms = re.findall(r"[\w*]+", re.sub(r"@\w+", "", targets))
+        return any(fnmatchcase(name.casefold(), term) for name in names for term in terms)
 
 
 def _write(runs: Sequence[RunData], writer: Writer) -> None:

@@ -43,6 +43,7 @@ def table_of(file: StoredFile) -> Path:
 
 class TrialsFamily(Family):
     name = "trials"
+    fuses_tasks = False
     gives_maps = True
     screened = True
     depends_on = (*CLEANING_SETTINGS, "smoothing_fwhm", "trial_maps")

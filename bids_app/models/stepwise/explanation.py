@@ -164,7 +164,7 @@ def _functions(
 
 def _scores(outcome: StudyOutcome, scores: Array) -> ResultTable:
     study, classes = outcome.study, np.array(outcome.study.target.classes)
-    rows = study.rows.filter(["participant_id", "split", "run", "condition"]).assign(
+    rows = study.rows.filter(["participant_id", "split", "session", "run", "condition"]).assign(
         observed=classes[study.labels],
         classified=classes[scores.argmax(axis=1)],
         **{f"score_{name}": column for name, column in zip(classes, scores.T, strict=True)},

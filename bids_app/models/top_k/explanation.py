@@ -80,8 +80,10 @@ def describe_ranking(outcome: StudyOutcome) -> Findings:
 
 def _nuisance(problem: Problem) -> Array:
     """Nuisance regressors: an intercept for each exchangeability block, and the covariates."""
-    table, exchange = problem.samples.table, problem.plan.permute_within
-    categories = [table[exchange] if exchange else np.zeros(len(problem.labels))]
+    table, plan = problem.samples.table, problem.plan
+    if (blocks := plan.blocks_within_units(table, problem.labels)) is None:
+        blocks = table.get("site", np.zeros(len(problem.labels)))
+    categories = [blocks]
     numbers = []
     for values in (values for name, values in table.items() if name.startswith(COVARIATE)):
         if values.dtype.kind != "f":

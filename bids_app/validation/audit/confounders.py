@@ -1,5 +1,6 @@
 """Finding a study's possible confounders among its phenotypes and features."""
 
+from bids_app.study.run_quality import names_mean_fd
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,8 +20,7 @@ from bids_app.validation.intervals import Z
 
 #: Columns with these names are audited by default.
 _NAME_PATTERNS = {
-    "motion": r"(func[_.]?)?(mean[_.]?fd|fd[_.]?mean|(mean[_.]?)?framewise[_.]?displacement|fd"
-    r"|(head[_.]?|mean[_.]?)?motion)",
+    "motion": r"(func[_.]?)?(head[_.]?|mean[_.]?)?motion",
     "missing": r"minutes",
     "age": r"(interview[_.]?|scan[_.]?)?age([_. ]?(at[_.]?scan|(in[_.]?)?(years|yrs|months)))?",
     "sex": r"(biological[_.]?)?(sex|gender)([_.]?at[_.]?birth)?",
@@ -80,7 +80,7 @@ def motion_in_edges(block: Block, motion: Array) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Confounder:
-    """``kind`` is motion, missing, site, age, sex, covariate or audit. ``values`` follow the rows:
+    """``kind`` is motion, missing, site, visit, age, sex, covariate or audit. ``values`` follow the rows:
     floats with NaN, or strings with "" for missing."""
 
     kind: str
@@ -96,7 +96,7 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
     recognised = {name: kind for name in phenotypes.columns if (kind := _kind_of(name))}
     candidates = {}
     for name, kind in (recognised | asked | recognised).items():
-        if name in (study.target.name, settings.target):
+        if name in (study.target.name, settings.target) or (name in settings.predictors and name not in asked):
             continue
         try:
             candidates[name] = Confounder(kind, study.column(name))
@@ -104,6 +104,8 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
             if name in asked:
                 raise
             log.warning(f"'{name}' is not audited. {error}")
+    if "session" in study.rows and not study.design.classifies_visits:
+        candidates["session"] = Confounder("visit", study.rows["session"].to_numpy(str))
     for name, values in missing_data(samples.blocks).items():
         candidates.setdefault(name, Confounder("missing", values))
     usable = {name: c for name, c in candidates.items() if _is_informative(c.values)}
@@ -117,6 +119,8 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
 def _kind_of(name: str) -> str | None:
     if SITE_LIKE.search(name):
         return "site"
+    if names_mean_fd(name):
+        return "motion"
     return next((k for k, regex in _NAME_PATTERNS.items() if re.fullmatch(regex, name, re.I)), None)
 
 

@@ -1,5 +1,7 @@
 """The confound audit of a validated study, as findings and in plain words."""
 
+from bids_app.core.samples import TABLE
+from bids_app.study.design import SampleKind
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -81,7 +83,7 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
     relevant = {
         name: confounder
         for name, confounder in confounders.items()
-        if not study.design.conditions or varies_within(subjects, confounder.values)
+        if not (study.design.conditions or study.design.classifies_visits) or varies_within(subjects, confounder.values)
     }
     if relevant:
         table = {name: values[rows] for name, values in samples.table.items()}
@@ -128,9 +130,10 @@ def _test_confounders(
     brain = brain[np.arange(len(confounds.values)) % len(brain.values)]
     both = combine_with_brain(target, shrunk, brain)
     # Permuting within sites could never show that site is related to the target.
-    exchange = study.design.plan.permute_within
-    within = exchange not in (None, "site") and varies_within(table[str(exchange)], labels)
-    blocks = table[str(exchange)] if within else np.zeros(len(labels))
+    blocks = study.design.plan.blocks_within_units(table, labels)
+    rows = np.arange(len(labels))
+    if blocks is None:  # The tests shuffle rows freely, so they get one of each family or person.
+        rows, blocks = _one_row_of_each(table["unit"], seed), np.zeros(len(labels))
     repeated = study.design.within_subjects
 
     verdicts = {}
@@ -139,8 +142,8 @@ def _test_confounders(
         verdicts[name] = ConfounderTests(
             metric,
             float(compute_metrics(target, labels[None], alone)[metric].mean()),
-            association_p(target, labels, column, blocks, rng),
-            np.nan if repeated else partial_confounder_p(target, labels, scores, column, rng),
+            association_p(target, labels[rows], column[rows], blocks[rows], rng),
+            np.nan if repeated else partial_confounder_p(target, labels[rows], scores[rows], column[rows], rng),
         )
     tests = {
         name: ConfounderTest(confounders[name].kind, v.alone, v.p_target, v.p_partial, v.flagged)
@@ -155,10 +158,11 @@ def _test_confounders(
     flagged = [name for name, verdict in verdicts.items() if verdict.flagged]
     combined = bootstrap_metrics(target, labels, both, table, SHARED_TRAINING, seed)[metric]
     gain = compare_scores(target, labels, both, confounds, table["unit"], SHARED_TRAINING, seed)
-    rows = [{"confounder": name, **asdict(test)} for name, test in tests.items()]
-    findings = Findings(tables={"audit": ResultTable(rows, "Each possible confounder.", COLUMNS)})
+    listed = [{"confounder": name, **asdict(test)} for name, test in tests.items()]
+    findings = Findings(tables={"audit": ResultTable(listed, "Each possible confounder.", COLUMNS)})
+    source = "table" if settings.features == (TABLE,) else "brain"
     findings.summary.append(
-        f"Confounders alone ({', '.join(verdicts)}): {score}. To {METRICS[metric]}, the brain "
+        f"Confounders alone ({', '.join(verdicts)}): {score}. To {METRICS[metric]}, the {source} "
         f"adds {wording.estimate(gain)}. "
         f"Flagged: {', '.join(flagged) or 'none'}."
     )
@@ -166,6 +170,11 @@ def _test_confounders(
         remedy = _remedy(name, confounders[name].kind, study)
         findings.warnings.append(f"{_concern(name, verdicts[name], target.name)} {remedy}")
     return Audit(confounds_only, flagged, metric, combined, gain, tests), findings
+
+
+def _one_row_of_each(units: Array, seed: int) -> Array:
+    shuffled = np.random.default_rng([seed, AUDIT]).permutation(len(units))
+    return np.sort(shuffled[np.unique(units[shuffled], return_index=True)[1]])
 
 
 def _concern(name: str, verdict: ConfounderTests, target: str) -> str:
@@ -199,11 +208,15 @@ def _remedy(name: str, kind: str, study: Study) -> str:
                 f"Report the figure within sites, or keep one site with --include {quoted}=VALUE."
             )
         return f"Give --site {quoted} and report the figure within sites."
+    if kind == "visit":
+        return "The p value allows for it, but the score does not. See one --session-label alone."
     if name in ("missing_data", "missing_conditions"):
         return "Use --conditions that everybody has, or --exclude subjects with poor coverage."
     limit = {"mean_fd": "--max-mean-fd", "minutes": "--min-minutes"}.get(name)
     stricter = f", or leave subjects out with {limit}" if limit else ""
-    return f"See what remains with --covariates {quoted} or --match {quoted}{stricter}."
+    matchable = study.design.sample is SampleKind.SUBJECT and study.target.classes
+    matching = f" or --match {quoted}" if matchable else ""
+    return f"See what remains with --covariates {quoted}{matching}{stricter}."
 
 
 def _on_test_set(study: Study, samples: Samples, confounders: Mapping[str, Confounder]) -> Metrics:

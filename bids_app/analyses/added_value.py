@@ -1,0 +1,137 @@
+"""What the brain adds to ``--predictors``: the table alone, both together, and the gain."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bids_app.analyses.findings import model_maps
+from bids_app.analyses.outcome import StudyOutcome
+from bids_app.analyses.sections import AddedValue, Gain
+from bids_app.core.arrays import Array
+from bids_app.core.findings import Estimate, Findings
+from bids_app.core.learning import FittedPipeline
+from bids_app.core.samples import TABLE
+from bids_app.models.covariates import covariate_levels, encode_design
+from bids_app.reports.wording import METRICS, estimate
+from bids_app.validation.added_value import partial_association
+from bids_app.validation.cross_validation import Problem
+from bids_app.validation.evaluation import Evaluation, evaluate_part, evaluate_test_set, validate_and_fit
+from bids_app.validation.intervals import SHARED_TRAINING, compare_scores
+from bids_app.validation.metrics import ranking_metric
+from bids_app.validation.pipeline import Pipeline
+from bids_app.validation.stacking import BRAIN, Stacked, part_of
+
+
+def is_stacked(problem: Problem) -> bool:
+    return isinstance(problem.pipeline.learner, Stacked)
+
+
+def part_problem(problem: Problem, part: str) -> Problem:
+    """The problem of a stacked model's table or brain alone, on the same folds."""
+    learner, samples = problem.pipeline.learner, part_of(problem.samples, part)
+    assert isinstance(learner, Stacked)
+    steps = {name: problem.pipeline.steps[name] for name in samples.blocks}
+    pipeline = Pipeline(steps, learner.table if part == TABLE else learner.brain)
+    return replace(problem, samples=samples, pipeline=pipeline)
+
+
+def brain_outcome(outcome: StudyOutcome) -> StudyOutcome:
+    """The outcome of the brain's own model, which is what maps and the audit are about."""
+    if not is_stacked(outcome.problem):
+        return outcome
+    problem, study = part_problem(outcome.problem, BRAIN), outcome.study
+
+    def of_brain(fitted: FittedPipeline) -> FittedPipeline:
+        steps = {name: fitted.steps[name] for name in problem.samples.blocks}
+        return FittedPipeline(steps, fitted.learner.parts[BRAIN])
+
+    cv = evaluate_part(problem, outcome.cv, BRAIN)
+    samples, test = part_of(outcome.samples, BRAIN), None
+    if outcome.test:
+        prediction = outcome.test.predictions[0].parts[BRAIN]
+        test = evaluate_test_set(part_problem(outcome.test_problem, BRAIN), prediction, problem.labels, 0)
+    files = {name: files for name, files in study.cohort.files.items() if name != TABLE}
+    cohort = replace(study.cohort, files=files, settings=outcome.settings.updated(features=tuple(files)))
+    return StudyOutcome(
+        problem=problem,
+        cv=replace(cv, models=list(map(of_brain, outcome.cv.models))),
+        final=of_brain(outcome.final),
+        prepared=part_of(outcome.prepared, BRAIN),
+        workers=outcome.workers,
+        study=replace(study, cohort=cohort),
+        samples=samples,
+        test=test,
+    )
+
+
+def describe_added_value(outcome: StudyOutcome, brain: StudyOutcome, n_permutations: int | None) -> Findings:
+    """Cross-validate the table alone, and compare. The maps are those of the table's model."""
+    problem = outcome.problem
+    table = validate_and_fit(part_problem(problem, TABLE), n_permutations, outcome.workers, "")
+    gain = measure_gain(problem, outcome.cv, table.cv, brain.cv, SHARED_TRAINING)
+    findings = Findings(maps=model_maps(table), summary=[_in_words(gain, "cross-validation")])
+    tested = None
+    if outcome.test:
+        tested = gain_in_test_set(outcome.test_problem, outcome.test, problem.labels, n_permutations)
+        findings.summary.append(_in_words(tested, "the test set"))
+    predictors = list(outcome.settings.predictors)
+    findings.record(AddedValue(**vars(gain), predictors=predictors, test=tested))
+    return findings
+
+
+def describe_external_gain(
+    problem: Problem, test: Evaluation, training_labels: Array, n_permutations: int | None, predictors: list[str]
+) -> Findings:
+    gain = gain_in_test_set(problem, test, training_labels, n_permutations)
+    section = AddedValue(**vars(gain), predictors=predictors)
+    return Findings(section.as_metrics(), summary=[_in_words(gain, "the test set")])
+
+
+def gain_in_test_set(
+    problem: Problem, combined: Evaluation, training_labels: Array, n_permutations: int | None
+) -> Gain:
+    table, brain = (
+        evaluate_test_set(problem, combined.predictions[0].parts[part], training_labels, count)
+        for part, count in ((TABLE, n_permutations), (BRAIN, 0))
+    )
+    return measure_gain(problem, combined, table, brain, inflation=1.0)
+
+
+def measure_gain(
+    problem: Problem, combined: Evaluation, table: Evaluation, brain: Evaluation, inflation: float
+) -> Gain:
+    """Compare three evaluations of a stacked problem's rows."""
+    target, labels, samples = problem.target, problem.labels, problem.samples
+    metric, units = ranking_metric(target), samples.table["unit"]
+    gain = compare_scores(target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed)
+    # What the permutations keep in place, and what was removed, must not pass for a gain either.
+    kept = [name for name in ("site", "session") if name in samples.table]
+    kept = [name for name in kept if not (name == "session" and problem.plan.permute_within == "participant_id")]
+    design = encode_design(samples.table, covariate_levels(samples.table, kept))
+    columns = np.hstack([part_of(samples, TABLE).matrix, design]).astype(float)
+    scores = (_mean_scores(evaluation, target.numeric) for evaluation in (brain, table))
+    partial = partial_association(target, labels, *scores, columns, units, inflation)
+    # Information that the combined model turned into no gain is no added value.
+    p = partial.p if partial.p is None or gain.value > 0 else max(partial.p, 0.5)
+    return Gain(
+        metric=metric,
+        baseline=table.metrics[metric],
+        brain=brain.metrics[metric],
+        combined=combined.metrics[metric],
+        gain=Estimate(gain.value, gain.ci, p),
+        partial_r=partial.value,
+    )
+
+
+def _mean_scores(evaluation: Evaluation, numeric: bool) -> Array:
+    """Each row's held-out scores ``(rows, n_scores)``, averaged over the repeats."""
+    scores = evaluation.scores
+    return (scores.correlated[..., None] if numeric else scores.values).mean(axis=0)
+
+
+def _in_words(gain: Gain, where: str) -> str:
+    name = METRICS[gain.metric]
+    return (
+        f"Added value in {where}: {name} {gain.baseline.value:.2f} from the table alone, and "
+        f"{gain.combined.value:.2f} with the brain; the gain is {estimate(gain.gain)}."
+    )

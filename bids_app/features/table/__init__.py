@@ -1,0 +1,1 @@
+"""Columns of the subjects' tables as features, alone or beside the brain."""

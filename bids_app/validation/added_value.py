@@ -1,0 +1,78 @@
+"""Does the brain's held-out score go with the target among subjects who are alike in a table?
+
+The difference between two AUCs or correlations makes a poor test of that: it is quadratic in the
+effect, and so has half the z. This is the generalised covariance measure (Shah and Peters, 2020).
+"""
+
+from math import erfc
+
+import numpy as np
+
+from bids_app.core.arrays import Array, encode_labels, one_hot, safe_divide
+from bids_app.core.findings import Estimate
+from bids_app.core.samples import Target
+from bids_app.models.covariates import standardisation
+from bids_app.validation.intervals import SMALLEST_P
+
+#: A wider table is held constant by as many principal components as this share of the units.
+MAX_SHARE_OF_UNITS = 0.25
+
+
+def partial_association(
+    target: Target,
+    labels: Array,
+    brain: Array,
+    baseline: Array,
+    table: Array,
+    units: Array,
+    inflation: float,
+) -> Estimate:
+    """The partial correlation of the brain's score with the target, and its one-sided p.
+
+    Parameters
+    ----------
+    labels, units : array of shape (rows,)
+    brain, baseline : array of shape (rows, n_scores)
+        The held-out scores of the brain's model and of the table's.
+    table : array of shape (rows, columns)
+        What is held constant, with NaN for missing values.
+    inflation : float
+        The factor by which shared training sets raise the variance.
+    """
+    units = encode_labels(units)
+    n_units = units.max() + 1
+    known = _held_constant(baseline, table, int(MAX_SHARE_OF_UNITS * n_units))
+    if target.numeric:
+        responses = labels[:, None]
+    else:
+        responses, brain = one_hot(labels, target.n_scores), brain - brain.mean(axis=1, keepdims=True)
+    residuals = [values - known @ (known.T @ values) for values in (responses, brain)]
+    norms = np.linalg.norm(residuals, axis=(1, 2))
+    if (freedom := n_units - known.shape[1]) < 3:
+        return Estimate(np.nan)
+    if (norms < 1e-6 * np.array([responses.std(), brain.std()]) * np.sqrt(len(labels))).any():
+        return Estimate(0.0, p=1.0)  # Only rounding is left of one of them.
+    products = np.bincount(units, (residuals[0] * residuals[1]).sum(axis=1))
+    deviation = np.sqrt(inflation * n_units**2 / freedom * products.var())
+    z = safe_divide(products.sum(), deviation)
+    p = max(erfc(z / 2**0.5) / 2, SMALLEST_P)
+    return Estimate(float(safe_divide(products.sum(), norms.prod())), p=p)
+
+
+def _held_constant(baseline: Array, table: Array, most: int) -> Array:
+    """An orthonormal basis ``(rows, k)``: a constant, the table, and a cubic in its own score."""
+    score = _unit_columns(baseline)
+    curve = _unit_columns(np.hstack([score, score**2, score**3]))
+    constant = np.full((len(table), 1), len(table) ** -0.5)
+    return _span(np.hstack([constant, _span(_unit_columns(table))[:, :most], curve]))
+
+
+def _unit_columns(values: Array) -> Array:
+    centre, scale = standardisation(values)
+    return np.nan_to_num(values - centre) * scale
+
+
+def _span(columns: Array) -> Array:
+    """Principal components of unit length, the largest first."""
+    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    return vectors[:, lengths > 1e-5]
