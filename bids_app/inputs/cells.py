@@ -41,6 +41,15 @@ _QUALIFIERS = re.compile(
     r"|followup|visit|wave|dsm|icd|iv|[a-z]|\d+|(at|of|by|in|from) .*)\b)*"
 )
 MAX_CODES = 8
+#: Names without their separators. A bare "twin" or "sibling" says whether, not whose.
+_FAMILY = re.compile(
+    r"fid|(rel|genetic|bio|biological|study)?"
+    r"(fam|family|sibship|household|pedigree|kindred|(twin|sib|sibling)(pair|set)|(hh|ped)(?=id))"
+    r"(?P<identifier>id|identifier|code|no|nr|num|number|idx|index|idnumber)?"
+)
+_YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "0", "1", "unknown"}
+#: Groups larger than this, or than ``MEAN_SIBSHIP`` on average, are more likely categories.
+MAX_SIBSHIP, MEAN_SIBSHIP = 6, 4
 #: Numbers that are commonly written for a missing value, such as 99, 888 and -9.
 _CODE = re.compile(r"-?(9+[6-9]|99+[0-5]|([5-8])\2+|([1-4])\3{3,}|99+\.9+)|-[1-9]|9")
 #: 999, -99 and the like, which count as missing even in a column of site or family numbers.
@@ -110,6 +119,30 @@ def holds_identifiers(column: str) -> bool:
     """Whether the column's name suggests identifiers, as of sites or families."""
     words = " ".join(split_words(column))
     return bool(SITE_LIKE.search(words) or re.search(r"\b(id|pair|family)$", words))
+
+
+def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -> bool:
+    """Whether a column says who is related, going by its name and by each subject's cell."""
+    if not (name := _FAMILY.fullmatch("".join(split_words(column)))):
+        return False
+    sizes = Counter(canonical(text).casefold() for text in texts if text.lower() not in NO_NUMBER)
+    if len(sizes) < 2 or sizes.keys() <= _YES_OR_NO:
+        return False
+    if name["identifier"] or name[0] == "fid":
+        is_few = len(sizes) <= MAX_CODES and np.median(list(sizes.values())) > MAX_SIBSHIP
+        return not is_few and (name[0] != "fid" or not _has_fractions(sizes))
+    # A bare "family" or "household" may as well be a kind of family, its size or a score.
+    if _has_fractions(sizes) or 2 * len(sizes.keys() & set(map(str.casefold, levels))) > len(sizes):
+        return False
+    is_coded = all(re.search(r"\d", text) and not _RANGE.fullmatch(text) for text in sizes)
+    if is_coded:  # Such as F012.
+        return len(sizes) > MAX_CODES or max(sizes.values()) <= MAX_SIBSHIP
+    is_even = max(sizes.values()) <= 2 and len(sizes) > 2
+    return is_even or (len(sizes) > MAX_CODES and sizes.total() <= MEAN_SIBSHIP * len(sizes))
+
+
+def _has_fractions(texts: Iterable[str]) -> bool:
+    return bool((np.nan_to_num(parse_numbers(texts)) % 1).any())
 
 
 def holds_numbers(column: str, texts: Iterable[str], levels: Collection[str]) -> bool:

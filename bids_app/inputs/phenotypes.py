@@ -1,85 +1,44 @@
-"""What is known of each subject: participants.tsv and the tables joined to it."""
+"""What is known of each subject and visit: participants.tsv and the tables joined to it."""
 
+import copy
+import operator
 import re
 import shlex
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bids_app.core.errors import (
-    DataError,
-    ExpectedError,
-    MissingInputError,
-    UsageError,
-    join_names,
-    match_name,
-    suggestion,
-)
+from bids_app.core.errors import DataError, UsageError, join_names, match_name
 from bids_app.core.labels import canonical
-from bids_app.core.progress import log
-from bids_app.inputs.cells import (
-    Codes,
-    as_categories,
-    as_plain_numbers,
-    find_codes,
-    holds_identifiers,
-    holds_numbers,
-    read_levels,
-    real_levels,
+from bids_app.inputs.column_names import (
+    Term,
+    Terms,
+    expand_pattern,
+    find_terms,
+    parse_name,
+    spelling,
 )
-from bids_app.inputs.files import missing_input_error, read_json
-from bids_app.inputs.tables import (
-    BIDS_MISSING,
-    MISSING,
-    NO_NUMBER,
-    find_column,
-    find_name,
-    numbers,
-    parse_numbers,
-    read_table,
-)
-from bids_app.outputs.names import sidecar_of
+from bids_app.inputs.column_types import ColumnTypes
+from bids_app.inputs.identifiers import ID, match_subjects, split_visit_id, visit_id
+from bids_app.inputs.subject_tables import Column, SubjectTables
+from bids_app.inputs.tables import NO_NUMBER, find_name, numbers, parse_numbers
+from bids_app.inputs.visits import Cell, Row, how_to_choose
 from bids_app.settings.model import Settings
-from bids_app.settings.options import split_assignment
+from bids_app.settings.options import Criterion, parse_criterion
 
-ID = "participant_id"
-_ID_COLUMNS = (ID, "subject_id", "participant", "subject", "sub", "id")
+__all__ = ["ID", "Phenotypes", "visit_id"]
 
-
-def _match_subjects(written: Sequence[str], subjects: Collection[str]) -> list[str]:
-    """Each row's subject. IDs may lack ``sub-``, or have lost their leading zeros."""
-    exact = set(subjects)
-    ids = [_as_id(text, exact) for text in written]
-    by_key = defaultdict(list)
-    for subject in exact - set(ids):
-        by_key[_loose_key(subject)].append(subject)
-    matched = []
-    for text in ids:
-        candidates = [text] if text in exact else by_key.get(_loose_key(text), [])
-        if len(candidates) > 1:
-            raise UsageError(f"The ID '{text}' could be {' or '.join(sorted(candidates))}.")
-        matched.append(candidates[0] if candidates else text)
-    return matched
-
-
-def _as_id(text: str, subjects: set[str]) -> str:
-    if not text:
-        return ""
-    if f"sub-{text}" in subjects:
-        return f"sub-{text}"
-    return "sub-" + re.sub(r"(?i)^'|^'?sub(\s*[-_\N{EN DASH}]\s*|\s*(?=\d))|[.,]0+$", "", text)
-
-
-def _loose_key(subject: str) -> str:
-    return subject[4:].casefold().lstrip("0") if subject else "-"
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Phenotypes:
     """The columns of participants.tsv and the tables joined to it, by ``participant_id``.
 
-    A fault in a column raises an error only when that column is used.
+    A name is a column, ``COL@SESSION`` or ``A - B``. A fault in a column raises an error only when
+    that column is used.
 
     Attributes
     ----------
@@ -87,130 +46,95 @@ class Phenotypes:
         The subjects whose values are returned, in order.
     listed, without_features : set of str
         The IDs in the tables that are among ``subjects``, and those that are not.
+    everybody : list of str
+        ``subjects`` and the IDs in the tables, sorted.
     """
 
     def __init__(self, raw: Path, subjects: Sequence[str], settings: Settings) -> None:
+        self._tables = SubjectTables(raw, subjects, settings)
         self.subjects = list(subjects)
-        self.listed: set[str] = set()
-        self.without_features: set[str] = set()
-        self._cells: dict[str, dict[str, str]] = defaultdict(dict)
-        self._sources: dict[str, Path | str] = {}
-        self._conflicts: dict[str, str] = {}
-        self._levels: dict[str, dict[str, str]] = {}
-        self._blanked: dict[str, set[str]] = defaultdict(set)
-        self._codes: dict[str, Codes] = {}
-        self._unfetched: Path | None = None
+        self.listed = self._tables.ids & set(subjects)
+        self.without_features = self._tables.ids - self.listed
+        self.everybody = sorted({*subjects, *self.without_features})
+        self._types = ColumnTypes(self._tables, self.subjects, settings)
         self._settings = settings
-        candidates = [
-            folder / f"participants.{extension}"
-            for folder in (raw, settings.bids_dir)
-            for extension in ("tsv", "csv", "xlsx")
-        ]
-        present = [path for path in candidates if path.exists() or path.is_symlink()]
-        for path in (*present[:1], *settings.phenotypes):
-            self._join(path)
-        for path in sorted(raw.glob("phenotype/*.tsv")):
-            try:
-                self._join(path, rename_known=True)
-            except MissingInputError:
-                self._unfetched = path.parent
-            except ExpectedError as error:
-                log.warning(f"{error} That table was not used.")
+        self._visits: dict[str, Sequence[str]] = {}
+        self._is_by_visit = False
+
+    def use_visits(self, visits: Mapping[str, Sequence[str]]) -> None:
+        """Say which sessions' scans are analysed, in order, by participant ID.
+
+        A bare name then stands for those visits: the first of them if ``--sessions`` is change or
+        separate, and otherwise their mean.
+        """
+        latest = {subject: tuple(sessions) for subject, sessions in visits.items()}
+        self._visits.clear()  # In place, because the views share it.
+        self._visits.update(latest)
+
+    def by_visit(self) -> "Phenotypes":
+        """A live view whose series are indexed by the ``visit_id`` of each visit in use."""
+        view = copy.copy(self)
+        view._is_by_visit = True
+        return view
+
+    def add(self, name: str, values: Mapping[str, float | str | None], source: str) -> None:
+        """Add a measure that was computed, unless the user's tables have such a column.
+
+        The keys are participant IDs or ``visit_id``s. A key that was added before keeps its value.
+        """
+        column = self._tables.columns.setdefault(name, Column(name, source, is_computed=True))
+        if column.is_computed:
+            for key, value in values.items():
+                if pd.notna(value):
+                    column.put(*split_visit_id(key), str(value))
+            self._types.forget(column)
 
     @property
     def columns(self) -> list[str]:
-        return list(self._cells)
+        return list(self._tables.columns)
 
     def has(self, name: str) -> bool:
         """Whether there is a column of this name, whatever its case."""
-        return name.casefold() in map(str.casefold, self._cells)
+        if name.casefold() in map(str.casefold, self._tables.columns):
+            return True
+        terms = find_terms(name, self._tables) if re.search(r"[^\w ]", name) else ()
+        return len(terms) > 1 or any(term.session for term in terms)
 
     def column(self, name: str) -> str:
-        """The table's own spelling of a column; a usage error if there is none."""
-        if column := find_name(self._cells, name):
-            return column
-        hint = suggestion(name, self._cells)
-        if self._unfetched:
-            folder = shlex.quote(str(self._unfetched))
-            hint += f" Or it is in a table that is not fetched: datalad get {folder}"
-        raise UsageError(f"There is no column '{name}'. {hint}")
+        """The table's own spelling of a name; a usage error if there is none."""
+        return spelling(self._terms(name))
+
+    def expand(self, patterns: Sequence[str]) -> list[str]:
+        """The names that these patterns stand for, each once. Only ``*`` is a wildcard."""
+        names = (name for pattern in patterns for name in expand_pattern(pattern, self._tables))
+        return list(dict.fromkeys(names))
+
+    def base_columns(self, name: str) -> set[str]:
+        """The table columns that a name is made from."""
+        return {term.column.name for term in self._terms(name)}
+
+    def varies_by_visit(self, name: str) -> bool:
+        """Whether a name that no ``@`` pins differs between some subject's visits."""
+        terms = self._terms(name)
+        return any(not term.session and self._types.chooser(term.column).varies for term in terms)
 
     def meanings(self, name: str) -> Mapping[str, str]:
         """What the sidecar says that a column's values mean."""
-        return self._levels.get(self.column(name), {})
-
-    def describe(self, names: Sequence[str], subjects: Sequence[str] = ()) -> str:
-        """Describe these columns' types and values, over ``subjects`` or else all subjects."""
-        columns = dict.fromkeys(filter(None, (find_name(self._cells, name) for name in names)))
-        return "; ".join(
-            f"{column}: {self._type_in_words(column, list(subjects or self.subjects))}"
-            f"{self._missing_in_words(column)}"
-            for column in columns
-        )
-
-    def _codes_of(self, column: str) -> Codes:
-        if column not in self._codes:
-            grouping = (self._settings.site, self._settings.pair)
-            is_grouping = any(find_name([column], name) for name in grouping if name)
-            self._codes[column] = find_codes(
-                column,
-                self._cells[column].values(),
-                self.meanings(column),
-                identifiers=is_grouping or holds_identifiers(column),
-            )
-        return self._codes[column]
-
-    def _missing_in_words(self, column: str) -> str:
-        guessed = self._codes_of(column).missing - {"?"}
-        words = self._codes_of(column).missing | self._blanked[column]
-        if self.is_numeric(column):
-            words |= {text for text in self._text(column) if text and text.lower() in NO_NUMBER}
-        else:
-            guessed |= self._blanked[column]
-        advice = f" ({self._how_to_keep(column)})" if guessed else ""
-        return f", with {join_names(sorted(words))} as missing{advice}" if words else ""
-
-    def _how_to_keep(self, column: str) -> str:
-        sidecar = sidecar_of(Path(self._sources[column])).name
-        return f"a real value needs a meaning under the column's Levels in {sidecar}"
-
-    def _type_in_words(self, column: str, subjects: list[str]) -> str:
-        if self.is_numeric(column):
-            return f"numbers{self._range_in_words(column, subjects)}"
-        meanings, values = self.meanings(column), self.categories(column)[subjects]
-        named = [
-            f"{value} = {meanings[value]}" if meanings.get(value) else value
-            for value in sorted(set(values) - {""})
-        ]
-        return f"categories ({join_names(named, 6)})"
-
-    def _range_in_words(self, column: str, subjects: list[str]) -> str:
-        cells = self._text(column)
-        try:
-            values = self.numbers(column)
-        except DataError:  # Whatever needs the numbers reports the fault.
-            return ""
-        known = values[subjects].dropna()
-        rewritten = cells[as_plain_numbers(cells) != cells]
-        span = f" from {known.min():g} to {known.max():g}" if len(known) else ""
-        if len(rewritten):
-            return f"{span} (such as {rewritten.iloc[0]}, read as {values[rewritten.index[0]]:g})"
-        return span
-
-    def add(self, name: str, values: Mapping[str, float | str | None], source: str) -> None:
-        """Add a measure that was computed, unless the user's tables have such a column."""
-        if name not in self._cells:
-            self._cells[name] = {key: str(v) for key, v in values.items() if pd.notna(v)}
-            self._sources[name], self._codes[name] = source, Codes()
+        first, *others = self._terms(name)
+        return {} if others else first.column.levels
 
     def is_numeric(self, name: str) -> bool:
-        column, settings = self.column(name), self._settings
-        if column in (find_name(self._cells, option) for option in settings.numeric):
-            return True
-        categorical = (*settings.categorical, settings.site or "", settings.pair or "")
-        if column in (find_name(self._cells, option) for option in categorical):
-            return False
-        return holds_numbers(column, self._text(column), self._levels.get(column, ()))
+        return self._types.is_numeric(self._terms(name))
+
+    def family_column(self) -> str | None:
+        """The column that says who is related, if its name and its values show that."""
+        found = [name for name, c in self._tables.columns.items() if self._types.is_family(c)]
+        if len(found) > 1 and len(set(map(self._grouping, found))) > 1:
+            raise UsageError(
+                f"The columns {join_names(found)} are named like families, but group the subjects "
+                "differently. Choose one with --family-id COL, or give --family-id none."
+            )
+        return found[0] if found else None
 
     def values(self, name: str) -> pd.Series:
         """A column by subject: as ``numbers`` or as ``categories``, by its type."""
@@ -218,109 +142,262 @@ class Phenotypes:
 
     def numbers(self, name: str) -> pd.Series:
         """Floats, NaN for missing. ``18-38`` counts as its middle, and ``89+`` as 89."""
-        column = self.column(name)
-        self._refuse_doubtful_codes(column)
-        cells = as_plain_numbers(self._text(column))
-        return pd.Series(numbers(cells, self._sources[column], "row"), cells.index)
-
-    def _refuse_doubtful_codes(self, column: str) -> None:
-        """Refuse a number that may be a code, unless those who have it are excluded anyway."""
-        if not (doubtful := self._codes_of(column).doubtful):
-            return
-        cells = self._text(column)
-        for name, value in map(split_assignment, self._settings.exclude):
-            cells = cells[~self.matches(name, value)[cells.index]]
-        if len(suspect := cells[cells.isin(doubtful)]):
-            value = suspect.iloc[0]
-            raise DataError(
-                f"{self._sources[column]}: {value} in column '{column}' "
-                f"({join_names(suspect.index[suspect == value], 3)}) lies apart from the other "
-                "numbers, and may be a code for a missing value. If it is, write n/a or give "
-                f"--exclude {shlex.quote(f'{column}={value}')}; {self._how_to_keep(column)}."
-            )
+        terms = self._terms(name)
+        for term in terms:
+            self._refuse_doubtful_codes(term)
+        return self._numbers(terms, self._rows())
 
     def categories(self, name: str) -> pd.Series:
         """Text, "" for missing. Spellings that differ in case or spacing alone are one category.
 
         Subjects without features are included, so that they can be counted by class.
         """
-        cells = self._text(self.column(name), sorted(self.without_features))
-        return pd.Series(as_categories(cells), cells.index, dtype=object, name=cells.name)
+        terms = self._terms(name)
+        for term in terms if len(terms) > 1 else ():
+            self._refuse_doubtful_codes(term)
+        return self._categories(terms)
 
     def matches(self, name: str, value: str) -> pd.Series:
         """Flag the subjects whose column ``name`` has this value; raise if the value is unknown."""
+        rows = self._rows(everybody=True)
         if find_name([ID], name):
-            everyone = pd.Index([*self.subjects, *sorted(self.without_features)])
-            (subject,) = _match_subjects([value], self.subjects)
+            (subject,) = match_subjects([value], self.subjects)
             if not self._settings.participant_label:  # With it, not every subject is known.
-                subject = match_name(subject, everyone, "subject")
-            return pd.Series(everyone == subject, everyone)
-        categories = self.categories(name)
+                subject = match_name(subject, self.everybody, "subject")
+            return _series([row.subject == subject for row in rows], rows, bool)
+        terms = self._terms(name)
+        categories, column = self._categories(terms), terms[0].column
         if value.casefold() == "n/a":
             return categories == ""
-        column, known = self.column(name), sorted(set(categories) - {""})
-        if canonical(value) in map(canonical, self._codes_of(column).missing):
-            written = categories.index.map(lambda subject: self._cells[column].get(subject, ""))
-            return pd.Series(written.map(canonical) == canonical(value), categories.index)
-        if value in self._blanked[column]:
-            raise UsageError(
-                f"'{value}' in column '{column}' was read as missing, which {column}=n/a selects; "
-                f"{self._how_to_keep(column)}."
-            )
-        return categories == match_name(canonical(value), known, f"'{column}' value")
+        known = set(categories) - {""}
+        if len(terms) == 1:
+            if canonical(value) in map(canonical, self._types.codes(column).missing):
+                cells = self._cells(terms[0], rows, with_codes=True)
+                coded = {cell.row for cell in cells if canonical(cell.text) == canonical(value)}
+                return _series([row.name in coded for row in rows], rows, bool)
+            if value in column.blanked:
+                raise UsageError(
+                    f"'{value}' in column '{column.name}' was read as missing, which "
+                    f"{column.name}=n/a selects; {_how_to_keep(column)}."
+                )
+            known |= set(self._types.category_of_text(column).values())
+        return categories.isin(_spellings(spelling(terms), value, sorted(known)))
 
-    def _text(self, column: str, others: Sequence[str] = ()) -> pd.Series:
-        if column in self._conflicts:
-            raise DataError(self._conflicts[column])
-        subjects = [*self.subjects, *others]
-        codes = self._codes_of(column).missing
-        written = (self._cells[column].get(subject, "") for subject in subjects)
-        cells = ["" if text in codes else text for text in written]
-        return pd.Series(cells, subjects, dtype=object, name=column)
+    def meets(self, criterion: Criterion) -> pd.Series:
+        """Flag the subjects who meet a criterion. A missing value meets only ``COL=n/a``."""
+        flags = self._meets(criterion)
+        for term in self._terms(criterion.column) if criterion.operator in _ORDERINGS else ():
+            self._refuse_doubtful_codes(term)
+        return flags
 
-    def _join(self, path: Path, rename_known: bool = False) -> None:
-        """Add a table. With ``rename_known``, a name that is taken becomes ``table.column``."""
-        table = read_table(path, _ID_COLUMNS, missing=BIDS_MISSING)
-        if (key := find_column(table, *_ID_COLUMNS)) is None:
-            names = join_names(table.columns) or "none"
+    def describe(self, names: Sequence[str], subjects: Sequence[str] = ()) -> str:
+        """Describe these columns' types and values, over ``subjects`` or else all subjects."""
+        wanted = set(subjects or self.subjects)
+        rows = [row.name for row in self._rows(everybody=True) if {row.name, row.subject} & wanted]
+        found = dict.fromkeys(filter(None, (find_terms(name, self._tables) for name in names)))
+        return "; ".join(
+            f"{spelling(terms)}: {self._type_in_words(terms, rows)}"
+            + "".join(map(self._missing_in_words, dict.fromkeys(term.column for term in terms)))
+            for terms in found
+        )
+
+    def _terms(self, name: str) -> Terms:
+        return parse_name(name, self._tables)
+
+    def _rows(self, everybody: bool = False) -> list[Row]:
+        subjects = [*self.subjects, *sorted(self.without_features)] if everybody else self.subjects
+        visits = self._visits
+        if self._is_by_visit:
+            return [Row(visit_id(s, v), s, (v,)) for s in subjects for v in visits.get(s, ())]
+        n_used = 1 if getattr(self._settings, "sessions", None) in ("change", "separate") else None
+        return [Row(subject, subject, visits.get(subject, ())[:n_used]) for subject in subjects]
+
+    def _cells(self, term: Term, rows: Sequence[Row], with_codes: bool = False) -> list[Cell]:
+        column = term.column
+        if column.conflict:
+            raise DataError(column.conflict)
+        if column.in_sessions_files and self._tables.unread:
+            self._require_sessions_files(term)
+        cells = self._types.chooser(column).choose(term, rows, self._visits, self._is_by_visit)
+        codes = self._types.codes(column).missing
+        return cells if with_codes else [cell for cell in cells if cell.text not in codes]
+
+    def _require_sessions_files(self, term: Term) -> None:
+        """Refuse to take a value for missing when its file could not be read."""
+        lacking = self._tables.unread.keys() & (self._visits or self.subjects)
+        if not term.session:
+            lacking -= term.column.by_subject.keys()
+        for name, sign, value in map(parse_criterion, self._settings.exclude):
+            if sign == "=" and find_name([ID], name):
+                lacking -= set(match_subjects([value], self.subjects))
+        if lacking:
             raise DataError(
-                f"{path} has no column participant_id. Add one; its columns are: {names}."
+                f"'{term}' needs the sessions file of {join_names(sorted(lacking), 3)}. "
+                f"{self._tables.unread[min(lacking)]}"
             )
-        written = ["" if text.lower() in MISSING else text for text in table.pop(key)]
-        row_subjects = _match_subjects(written, self.subjects)
-        listed = set(row_subjects) & set(self.subjects)
-        self.listed.update(listed)
-        self.without_features.update(set(row_subjects) - listed - {""})
-        if not listed and not self._settings.participant_label:
-            log.warning(f"{path} lists none of the subjects: its IDs are {join_names(written, 3)}.")
-        sidecar = {} if missing_input_error(sidecar_of(path)) else read_json(sidecar_of(path))
-        spelling = {column.casefold(): column for column in self._cells}
-        for name in table:
-            taken = rename_known and name.casefold() in spelling
-            unique = f"{path.stem}.{name}" if taken else name
-            column = spelling.setdefault(unique.casefold(), unique)
-            self._sources.setdefault(column, path)
-            if levels := read_levels(sidecar.get(name)):
-                self._levels[column] = levels
-            cells = self._cells[column]
-            texts = self._without_blanks(column, table[name].tolist())
-            for line, subject, text in zip(table.index, row_subjects, texts, strict=True):
-                earlier = cells.setdefault(subject, text) if subject and text else text
-                if earlier != text and subject in listed and _differ(earlier, text):
-                    self._conflicts[column] = (
-                        f"{path}, line {line}: {subject} has '{text}' in column '{name}', but "
-                        f"'{earlier}' in an earlier row or table. Keep one."
-                    )
 
-    def _without_blanks(self, column: str, texts: list[str]) -> list[str]:
-        """Cells with "" for words such as ``NA``, unless the sidecar makes them a category."""
-        words = {text for text in texts if text and text.lower() in MISSING}
-        words -= real_levels(self._levels.get(column, {}))
-        self._blanked[column] |= words
-        return ["" if text in words else text for text in texts]
+    def _numbers(self, terms: Terms, rows: Sequence[Row]) -> pd.Series:
+        if len(terms) == 2:
+            for term in terms:
+                self._types.require_numbers((term,), f"The difference '{spelling(terms)}'")
+            first, second = (self._numbers((term,), rows) for term in terms)
+            return (first - second).map(_rounded).astype(float)
+        column, cells = terms[0].column, self._cells(terms[0], rows)
+        plain = self._types.plain_of_text(column)
+        places = [_place(cell, column) for cell in cells]
+        texts = [plain.get(cell.text, cell.text) for cell in cells]
+        parsed = numbers(pd.Series(texts, places, object, column.name), column.source, "row")
+        values = pd.Series(parsed, pd.Index([cell.row for cell in cells], object))
+        if not values.index.is_unique:
+            values = values.groupby(level=0).mean().map(_rounded)
+        return _series(values.reindex([row.name for row in rows]).tolist(), rows, float)
+
+    def _categories(self, terms: Terms) -> pd.Series:
+        rows, column = self._rows(everybody=True), terms[0].column
+        found: dict[str, str] = {}
+        if len(terms) == 2:
+            found = self._numbers(terms, self._rows()).dropna().map(_as_text).to_dict()
+        else:
+            category = self._types.category_of_text(column)
+            cells = self._cells(terms[0], rows)
+            differing = [
+                cell
+                for cell in cells
+                if found.setdefault(cell.row, category[cell.text]) != category[cell.text]
+            ]
+            if differing and not self._types.is_numeric(terms):
+                cell = differing[0]
+                raise UsageError(
+                    f"'{column.name}' is both {found[cell.row]} and {category[cell.text]} at the "
+                    f"visits of {cell.subject}. {how_to_choose(column)}"
+                )
+            if averaged := {cell.row for cell in differing}:
+                means = self._numbers(terms, [row for row in rows if row.name in averaged])
+                found |= means.dropna().map(_as_text).to_dict()
+        return _series([found.get(row.name, "") for row in rows], rows).rename(spelling(terms))
+
+    def _grouping(self, name: str) -> tuple[int, ...]:
+        """Equal for columns that group alike. A subject without a value stands alone."""
+        values = self.categories(name)[[row.name for row in self._rows()]]
+        first_row: dict[str | int, int] = {}
+        return tuple(first_row.setdefault(value or row, row) for row, value in enumerate(values))
+
+    def _meets(self, criterion: Criterion) -> pd.Series:
+        name, sign, value = criterion
+        is_id = find_name([ID], name)
+        if sign == "=":
+            return self.matches(name, value)
+        if sign == "!=":
+            differs = ~self.matches(name, value)
+            return differs if is_id else differs & ~self.matches(name, "n/a")
+        if is_id:
+            raise UsageError(f"'{criterion}': IDs are no numbers, and take only = and !=.")
+        terms = self._terms(name)
+        self._types.require_numbers(terms, f"'{criterion}'")
+        try:
+            (limit,) = numbers(pd.Series([value]), criterion)
+        except DataError:
+            limit = np.nan
+        if np.isnan(limit):
+            raise UsageError(f"'{criterion}' needs a plain number after {sign}, as 1200 or 0.5.")
+        everybody = [row.name for row in self._rows(everybody=True)]
+        return _ORDERINGS[sign](self._numbers(terms, self._rows()).reindex(everybody), limit)
+
+    def _refuse_doubtful_codes(self, term: Term) -> None:
+        """Refuse a number that may be a code, unless those who have it are left out anyway."""
+        column = term.column
+        if not (doubtful := self._types.codes(column).doubtful):
+            return
+        suspect = [cell for cell in self._cells(term, self._rows()) if cell.text in doubtful]
+        left_out = self._left_out() if suspect else set()
+        if suspect := [cell for cell in suspect if cell.row not in left_out]:
+            value, name = suspect[0].text, Term(column, suspect[0].session)
+            places = dict.fromkeys(_place(cell, column) for cell in suspect if cell.text == value)
+            raise DataError(
+                f"{column.source}: {value} in column '{column.name}' ({join_names(places, 3)}) "
+                "lies apart from the other numbers, and may be a code for a missing value. If it "
+                f"is, write n/a or give --exclude {shlex.quote(f'{name}={value}')}; "
+                f"{_how_to_keep(column)}."
+            )
+
+    def _left_out(self) -> set[str]:
+        """The rows that ``--exclude``, or a comparison of ``--include``, leaves out."""
+        flags = [self._meets(parse_criterion(text)) for text in self._settings.exclude]
+        for criterion in map(parse_criterion, self._settings.include):
+            if criterion.operator != "=":
+                with suppress(UsageError):  # Its column may be added later.
+                    flags.append(~self._meets(criterion))
+        return {row for flagged in flags for row in flagged.index[flagged]}
+
+    def _missing_in_words(self, column: Column) -> str:
+        codes = self._types.codes(column).missing
+        guessed, words = codes - {"?"}, codes | column.blanked
+        if self._types.is_numeric((Term(column),)):
+            words |= {text for text in column.texts(self.subjects) if text.lower() in NO_NUMBER}
+        else:
+            guessed |= column.blanked
+        advice = f" ({_how_to_keep(column)})" if guessed else ""
+        return f", with {join_names(sorted(words))} as missing{advice}" if words else ""
+
+    def _type_in_words(self, terms: Terms, rows: list[str]) -> str:
+        if self._types.is_numeric(terms):
+            return f"numbers{self._range_in_words(terms, rows)}"
+        name = spelling(terms)
+        try:
+            meanings, values = self.meanings(name), self.categories(name)[rows]
+        except UsageError:  # Whatever needs the values asks for the visit.
+            return "categories"
+        named = [
+            f"{value} = {meanings[value]}" if meanings.get(value) else value
+            for value in sorted(set(values) - {""})
+        ]
+        return f"categories ({join_names(named, 6)})"
+
+    def _range_in_words(self, terms: Terms, rows: list[str]) -> str:
+        try:
+            known = self.numbers(spelling(terms)).reindex(rows).dropna()
+        except (DataError, UsageError):  # Whatever needs the numbers reports the fault.
+            return ""
+        span = f" from {known.min():g} to {known.max():g}" if len(known) else ""
+        for text, plain in self._types.plain_of_text(terms[0].column).items():
+            if plain != text:
+                return f"{span} (such as {text}, read as {parse_numbers([plain])[0]:g})"
+        return span
 
 
-def _differ(first: str, second: str) -> bool:
-    first_number, second_number = parse_numbers([first, second])
-    same_text = canonical(first).casefold() == canonical(second).casefold()
-    return first_number != second_number and not same_text
+def _series(values: Sequence[object], rows: Sequence[Row], dtype: type = object) -> pd.Series:
+    return pd.Series(values, [row.name for row in rows], dtype=dtype)
+
+
+def _place(cell: Cell, column: Column) -> str:
+    return visit_id(cell.subject, column.sessions[cell.session]) if cell.session else cell.subject
+
+
+def _as_text(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def _rounded(value: float) -> float:
+    """Without the rounding error by which 0.3 - 0.1 would fail ``>=0.2``."""
+    return float(_as_text(value))
+
+
+def _how_to_keep(column: Column) -> str:
+    return f"a real value needs a meaning under the column's Levels in {column.sidecar}"
+
+
+def _spellings(name: str, value: str, known: Sequence[str]) -> list[str]:
+    """The known categories that a value stands for; a usage error if there are none."""
+    try:
+        return [match_name(canonical(value), known, f"'{name}' value")]
+    except UsageError:
+        equal = parse_numbers(known) == parse_numbers([value])[0]
+        if equal.any():
+            return [text for text, is_equal in zip(known, equal, strict=True) if is_equal]
+        if reversed_sign := re.fullmatch(r"([<>])=?\s*([-+]?[\d.,]+)", value):
+            meant = shlex.quote(f"{name}{reversed_sign[1]}={reversed_sign[2]}")
+            raise UsageError(
+                f"'{name}={value}' asks for the value '{value}', which nobody has. To compare, "
+                f"put the = last: {meant}."
+            ) from None
+        raise

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -180,6 +181,14 @@ def read_table(
     DataFrame
         Stripped text, with "" where a value is missing, indexed by line number.
     """
+    lines, columns = read_columns(path, keys, missing)
+    return pd.DataFrame(columns, lines, dtype=object) if columns or lines else pd.DataFrame()
+
+
+def read_columns(
+    path: Path, keys: Sequence[str] = (), missing: Collection[str] = MISSING
+) -> tuple[list[int], dict[str, list[str]]]:
+    """``read_table``'s line numbers and columns. For a small file, a data frame costs the most."""
     if path.suffix.lower() == ".xlsx":
         rows, quoted = _read_workbook(path, keys), False
     else:
@@ -187,7 +196,7 @@ def read_table(
         rows = _parse_delimited(text, path, keys)
         quoted = not re.search(r'^[^"\n]', text, re.MULTILINE)
     if not rows:
-        return pd.DataFrame()
+        return [], {}
     (_, header), *body = rows[_header_row(rows, keys) or 0 :]
     body = [(line, cells) for line, cells in body if cells != header and cells[0][:2] != "# "]
     wanted = set(map(_name_key, keys))
@@ -205,7 +214,7 @@ def read_table(
         same_name = next((other for other in columns if other.casefold() == name.casefold()), name)
         if name and columns.setdefault(same_name, cells) != cells:
             raise DataError(f"{path} has two different columns named '{name}'. Rename one.")
-    return pd.DataFrame(_with_decimal_points(columns), [line for line, _ in body], dtype=object)
+    return [line for line, _ in body], _with_decimal_points(columns)
 
 
 def _header_row(rows: Rows, keys: Sequence[str]) -> int | None:
@@ -306,6 +315,7 @@ def _split_rows(text: str, delimiter: str, quoting: int) -> Iterator[tuple[int, 
         raise csv.Error(f"line {line}: {error}") from None
 
 
+@lru_cache(maxsize=2**14)
 def _name_key(name: str) -> str:
     return re.sub(r'[\s_"-]+', "", _tidy(name)).casefold()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from bids_app.settings.options import Assignment, OptionGroup, Scope, option
+from bids_app.settings.options import CriterionText, OptionGroup, Scope, option
 
 _MEMORY = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])i?B?)?", re.IGNORECASE)
 _private = partial(option, scope=Scope.PRIVATE)
@@ -70,20 +70,22 @@ class CohortOptions(OptionGroup):
     """Who takes part"""
 
     phenotypes: tuple[Path, ...] = _private(
-        (), "Further tables, joined to participants.tsv on participant_id.", "FILE"
+        (), "Further tables, joined on participant_id, and on session_id if they have it.", "FILE"
     )
     categorical: tuple[str, ...] = _private((), "Read these columns as categories.", "COL")
     numeric: tuple[str, ...] = _private((), "Read these columns as numbers.", "COL")
-    include: tuple[Assignment, ...] = option(
+    include: tuple[CriterionText, ...] = option(
         (),
-        "Only subjects with these values; a repeated column means any of them.",
-        "COL=VALUE",
+        "Only subjects who meet all of these: COL=VALUE, or a comparison such as 'age>=18', "
+        "quoted for the shell. Several values of one column mean any of them.",
+        "CRITERION",
         scope=Scope.PRIVATE | Scope.QUESTION,
     )
-    exclude: tuple[Assignment, ...] = option(
+    exclude: tuple[CriterionText, ...] = option(
         (),
-        "Leave out subjects with any of these values.",
-        "COL=VALUE",
+        "Leave out subjects who meet any of these: COL=VALUE, or a comparison such as 'iq<70', "
+        "quoted for the shell.",
+        "CRITERION",
         scope=Scope.PRIVATE | Scope.QUESTION,
     )
     max_mean_fd: float | None = _private(

@@ -1,15 +1,17 @@
 """How an option is declared. Its flag, TOML key, help, docs and scope all follow from that."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 #: Without ``--features``: what the participant level extracts, and what the group level analyses.
 _STANDARD_FAMILIES = ("glm", "ica", "connectivity")
 DEFAULT_FAMILIES = ("glm", "connectivity")
+_OPERATOR_SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!=", "<>": "!="}
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,37 @@ def _checked_assignment(text: Any) -> str:
     return "=".join(split_assignment(str(text)))
 
 
+class Criterion(NamedTuple):
+    """A condition on a column. The ``operator`` is one of ``= != < <= > >=``."""
+
+    column: str
+    operator: str
+    value: str
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+def parse_criterion(text: str) -> Criterion:
+    """Split at the first ``=`` if there is one, as names and values may hold ``<`` and ``>``."""
+    sign = re.search(r"[<>!]\s*=|==?", text) or re.search(r"<>|[<>≤≥≠]", text)
+    column, value = (text[: sign.start()].strip(), text[sign.end() :].strip()) if sign else ("", "")
+    if not (sign and column and value):
+        raise ValueError(
+            f"'{text}' must have the form NAME=VALUE, or be a comparison such as 'age>=18', in "
+            "quotes so that the shell leaves < and > alone"
+        )
+    written = "".join(sign[0].split())
+    operator = _OPERATOR_SPELLINGS.get(written, written)
+    if operator[0] in "<>" and re.search("[<>≤≥]", value):
+        raise ValueError(f"'{text}' has two comparisons; give each by itself: 'age>=18' 'age<65'")
+    return Criterion(column, operator, value)
+
+
+def _checked_criterion(text: Any) -> str:
+    return str(parse_criterion(str(text)))
+
+
 def as_mapping(value: Any) -> Any:
     if isinstance(value, dict):
         return value
@@ -136,5 +169,7 @@ def as_mapping(value: Any) -> Any:
 
 #: ``NAME=VALUE``, kept as text.
 Assignment = Annotated[str, BeforeValidator(_checked_assignment)]
+#: A ``Criterion``, kept as text.
+CriterionText = Annotated[str, BeforeValidator(_checked_criterion)]
 #: A TOML table, or several ``NAME=VALUE`` on the command line.
 Assignments = Annotated[dict[str, str], BeforeValidator(as_mapping)]
