@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -50,6 +51,8 @@ _FAMILY = re.compile(
 _YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "0", "1", "unknown"}
 #: Groups larger than this, or than ``MEAN_SIBSHIP`` on average, are more likely categories.
 MAX_SIBSHIP, MEAN_SIBSHIP = 6, 4
+#: A column with more distinct whole numbers is hardly a questionnaire's score.
+MAX_SCORE_VALUES = 30
 #: Numbers that are commonly written for a missing value, such as 99, 888 and -9.
 _CODE = re.compile(r"-?(9+[6-9]|99+[0-5]|([5-8])\2+|([1-4])\3{3,}|99+\.9+)|-[1-9]|9")
 #: 999, -99 and the like, which count as missing even in a column of site or family numbers.
@@ -125,7 +128,8 @@ def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -
     """Whether a column says who is related, going by its name and by each subject's cell."""
     if not (name := _FAMILY.fullmatch("".join(split_words(column)))):
         return False
-    sizes = Counter(canonical(text).casefold() for text in texts if text.lower() not in NO_NUMBER)
+    cells = [canonical(text).casefold() for text in texts if text.lower() not in NO_NUMBER]
+    sizes = Counter(cells)
     if len(sizes) < 2 or sizes.keys() <= _YES_OR_NO:
         return False
     if name["identifier"] or name[0] == "fid":
@@ -137,8 +141,15 @@ def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -
     is_coded = all(re.search(r"\d", text) and not _RANGE.fullmatch(text) for text in sizes)
     if is_coded:  # Such as F012.
         return len(sizes) > MAX_CODES or max(sizes.values()) <= MAX_SIBSHIP
-    is_even = max(sizes.values()) <= 2 and len(sizes) > 2
-    return is_even or (len(sizes) > MAX_CODES and sizes.total() <= MEAN_SIBSHIP * len(sizes))
+    largest = max(sizes.values())
+    if len(sizes) <= MAX_CODES:
+        return len(sizes) > 2 and largest <= max(2, len(sizes) / 2)
+    # A score's commonest values pile up, and those who share one are not listed together.
+    n_together = sum(first == second for first, second in pairwise(cells))
+    is_scattered = 2 * n_together < len(cells) - len(sizes)
+    if is_scattered and largest > MEAN_SIBSHIP and len(sizes) <= MAX_SCORE_VALUES:
+        return False
+    return len(cells) <= (MEAN_SIBSHIP if is_scattered else 2 * MAX_SIBSHIP) * len(sizes)
 
 
 def _has_fractions(texts: Iterable[str]) -> bool:

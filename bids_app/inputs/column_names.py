@@ -122,6 +122,8 @@ def _term(name: str, tables: SubjectTables) -> Term:
         raise UsageError(
             f"There is no column '{unknown}'. {suggestion(unknown, tables.columns)}{tables.hint()}"
         )
+    if not (column.sessions or column.by_subject):
+        raise UsageError(f"The column '{column.name}' of {column.source} is empty.{tables.hint()}")
     if not column.sessions:
         raise UsageError(
             f"'{name}': the column '{column.name}' has one value for each subject, and no visits. "

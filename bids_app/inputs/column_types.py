@@ -45,7 +45,10 @@ class _Reading:
 
     @cached_property
     def chooser(self) -> CellChooser:
-        return CellChooser(self._column, self.codes.missing)
+        column, missing = self._column, set(self.codes.missing)
+        if column.by_visit and self.holds_numbers:
+            missing |= {text for text in column.texts() if text.lower() in NO_NUMBER}
+        return CellChooser(column, missing)
 
     @cached_property
     def category_of_text(self) -> dict[str, str]:
@@ -72,7 +75,7 @@ class ColumnTypes:
 
     def __init__(self, tables: SubjectTables, subjects: Sequence[str], settings: Settings) -> None:
         self._tables, self._subjects, self._settings = tables, subjects, settings
-        family = getattr(settings, "family_id", None)
+        family = settings.family_id if settings.family_id != "none" else None
         self._groupings = [name for name in (settings.site, settings.pair, family) if name]
         self._readings: dict[Column, _Reading] = {}
         self._named: dict[str, Terms] = {}

@@ -209,7 +209,7 @@ class Phenotypes:
         visits = self._visits
         if self._is_by_visit:
             return [Row(visit_id(s, v), s, (v,)) for s in subjects for v in visits.get(s, ())]
-        n_used = 1 if getattr(self._settings, "sessions", None) in ("change", "separate") else None
+        n_used = 1 if self._settings.sessions in ("change", "separate") else None
         return [Row(subject, subject, visits.get(subject, ())[:n_used]) for subject in subjects]
 
     def _cells(self, term: Term, rows: Sequence[Row], with_codes: bool = False) -> list[Cell]:
@@ -252,11 +252,18 @@ class Phenotypes:
             values = values.groupby(level=0).mean().map(_rounded)
         return _series(values.reindex([row.name for row in rows]).tolist(), rows, float)
 
+    def _numbers_of_everybody(self, terms: Terms) -> pd.Series:
+        rows = self._rows(everybody=True)
+        try:
+            return self._numbers(terms, rows)
+        except DataError:  # A faulty cell of somebody without features stops nothing.
+            return self._numbers(terms, self._rows()).reindex([row.name for row in rows])
+
     def _categories(self, terms: Terms) -> pd.Series:
         rows, column = self._rows(everybody=True), terms[0].column
         found: dict[str, str] = {}
         if len(terms) == 2:
-            found = self._numbers(terms, self._rows()).dropna().map(_as_text).to_dict()
+            found = self._numbers_of_everybody(terms).dropna().map(_as_text).to_dict()
         else:
             category = self._types.category_of_text(column)
             cells = self._cells(terms[0], rows)
@@ -300,8 +307,7 @@ class Phenotypes:
             limit = np.nan
         if np.isnan(limit):
             raise UsageError(f"'{criterion}' needs a plain number after {sign}, as 1200 or 0.5.")
-        everybody = [row.name for row in self._rows(everybody=True)]
-        return _ORDERINGS[sign](self._numbers(terms, self._rows()).reindex(everybody), limit)
+        return _ORDERINGS[sign](self._numbers_of_everybody(terms), limit)
 
     def _refuse_doubtful_codes(self, term: Term) -> None:
         """Refuse a number that may be a code, unless those who have it are left out anyway."""

@@ -106,7 +106,12 @@ class SubjectTables:
             for folder in folders
             for extension in ("tsv", "csv", "xlsx")
         ]
-        for path in (*_first_present(participants), *settings.phenotypes):
+        for table in map(self._read, _first_present(participants)):
+            self._join(table)
+            if any(table.sessions) and len(set(table.subjects)) == len(table.subjects):
+                # With a row for each subject, it describes the subjects, whatever their visit.
+                self._join(table._replace(sessions=[""] * len(table.lines)))
+        for path in settings.phenotypes:
             self._join(self._read(path))
         for path in sorted(raw.glob("phenotype/*.tsv")):
             self._join_if_readable(path, path.parent, rename_known=True)
@@ -248,17 +253,15 @@ def _labels(texts: list[str]) -> list[str]:
 def _take_sessions(columns: dict[str, list[str]], subjects: list[str]) -> list[str] | None:
     """Each row's visit, if a column has them. In a long table, that column is removed."""
 
-    def n_visits(name: str) -> int:
+    # IDs that stand only in each subject's first row repeat too.
+    if 2 * subjects.count("") >= len(set(subjects)) > 2:
+        above = ""
+        subjects = [above := subject or above for subject in subjects]
+    for name in _names_among(columns, _SESSION_COLUMNS):
         rows = zip(subjects, _labels(columns[name]), strict=True)
-        return len({(subject, session_key(text)) for subject, text in rows if subject and text})
-
-    def tells_rows_apart(name: str) -> bool:
-        rows = zip(subjects, _labels(columns[name]), strict=True)
-        return n_visits(name) > len({subject for subject, text in rows if subject and text})
-
-    if telling := list(filter(tells_rows_apart, _names_among(columns, _SESSION_COLUMNS))):
-        name = find_name(telling, SESSION) or max(telling, key=n_visits)
-        return _labels(columns.pop(name))
+        visits = {(subject, session_key(text)) for subject, text in rows if subject and text}
+        if len(visits) > len(dict(visits)):
+            return _labels(columns.pop(name))
     strict = find_name(columns, SESSION)
     return _labels(columns[strict]) if strict else None
 

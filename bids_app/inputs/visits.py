@@ -2,14 +2,16 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import isnan
 from typing import NamedTuple
 
 from bids_app.core.errors import DataError, UsageError, join_names
+from bids_app.core.progress import log
 from bids_app.inputs.cells import as_categories
 from bids_app.inputs.column_names import Term
 from bids_app.inputs.identifiers import session_key
 from bids_app.inputs.subject_tables import Column
-from bids_app.inputs.tables import NO_NUMBER, parse_numbers
+from bids_app.inputs.tables import parse_numbers
 
 
 class Row(NamedTuple):
@@ -29,11 +31,11 @@ class Cell(NamedTuple):
     text: str
 
 
-def value_of_text(texts: Iterable[str]) -> dict[str, float | str]:
+def _value_of_text(texts: Iterable[str]) -> dict[str, float | str]:
     """Something to compare cells by: ``1.50`` equals ``1.5``, and ``M`` equals ``male``."""
     distinct = sorted(set(texts))
     parsed = zip(distinct, parse_numbers(distinct).tolist(), as_categories(distinct), strict=True)
-    return {text: number if number == number else name for text, number, name in parsed}
+    return {text: name if isnan(number) else number for text, number, name in parsed}
 
 
 class CellChooser:
@@ -42,11 +44,11 @@ class CellChooser:
     def __init__(self, column: Column, missing: Collection[str]) -> None:
         self._column = column
         texts = column.texts() if column.by_visit else []
-        self._values = value_of_text(text for text in texts if text not in missing)
-        if any(isinstance(value, float) for value in self._values.values()):
-            self._values = {t: v for t, v in self._values.items() if t.lower() not in NO_NUMBER}
+        self._values = _value_of_text(text for text in texts if text not in missing)
         #: Whether some subject's visits differ.
         self.varies = not all(self._agree(cells.values()) for cells in column.by_visit.values())
+        if not (self.varies or column.is_computed):
+            self._warn_of_contradiction()
 
     def choose(
         self, term: Term, rows: Sequence[Row], visits: Mapping[str, Sequence[str]], by_visit: bool
@@ -73,19 +75,19 @@ class CellChooser:
 
     def _written(self, row: Row, scanned: Sequence[str], by_visit: bool) -> list[Cell]:
         cells = self._at(row, map(session_key, row.sessions))
-        if self._known(cells):
-            return cells
+        if cells:  # Even a code for a missing value is that visit's own answer.
+            return self._known(cells) or cells
         everywhere = self._at(row, self._column.by_visit.get(row.subject, ()))
         known, own = self._known(everywhere), self._own(row)
         if not self.varies:
-            return self._known(own) or known[:1] or cells or own or everywhere[:1]
+            return self._known(own) or known[:1] or own or everywhere[:1]
         # Beside other visits' values, that of participants.tsv is likely one of theirs.
         if not (known and scanned):
-            return own or cells
-        if not row.sessions:  # Not scanned, but perhaps counted by class.
-            cells = self._known(self._at(row, scanned))
-            return cells[:1] if self._agree(cell.text for cell in cells) else []
-        return cells
+            return own
+        if row.sessions:
+            return []
+        cells = self._known(self._at(row, scanned))  # Not scanned, but perhaps counted by class.
+        return cells[:1] if self._agree(cell.text for cell in cells) else []
 
     def _own(self, row: Row) -> list[Cell]:
         text = self._column.by_subject.get(row.subject)
@@ -100,6 +102,18 @@ class CellChooser:
 
     def _agree(self, texts: Iterable[str]) -> bool:
         return len({self._values[text] for text in texts if text in self._values}) < 2
+
+    def _warn_of_contradiction(self) -> None:
+        """An age may well differ from that of participants.tsv, but hardly a sex."""
+        column = self._column
+        for subject, own in column.by_subject.items():
+            for text in column.by_visit.get(subject, {}).values():
+                if isinstance(self._values.get(own), str) and not self._agree([own, text]):
+                    log.warning(
+                        f"{subject} has '{own}' in column '{column.name}' of {column.source}, but "
+                        f"'{text}' at a visit. A scanned visit's own value is used."
+                    )
+                    return
 
     def _which_visit(self, scanned: Sequence[str]) -> UsageError:
         cause = "the scans have no sessions"

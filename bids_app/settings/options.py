@@ -148,7 +148,8 @@ def parse_criterion(text: str) -> Criterion:
         )
     written = "".join(sign[0].split())
     operator = _OPERATOR_SPELLINGS.get(written, written)
-    if operator[0] in "<>" and re.search("[<>≤≥]", value):
+    is_chained = re.search("[<>≤≥]", value) or re.match(r"[-\d.,\s]+[<>≤≥]", column)
+    if is_chained and operator[0] in "<>":
         raise ValueError(f"'{text}' has two comparisons; give each by itself: 'age>=18' 'age<65'")
     return Criterion(column, operator, value)
 
