@@ -1,7 +1,7 @@
 """Reducing a block of features to one vector for each subject, in which people differ most."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,8 @@ MIN_NAMED = 500
 MAX_REGIONS = 200
 #: Parts are left out once the subjects' edges are more than this many in all.
 MAX_EDGES = 40_000_000
+#: The share of the variance that one signal has in a scan that it has spoilt.
+GLOBAL_SHARE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +31,8 @@ class Fingerprints:
     ----------
     values : float32 array of shape (subjects, features)
         NaN where missing. Features that are next to each other are near in the brain.
-    common : array of shape (features,) or None
-        A pattern that scans have more or less of with their quality. None stands for the mean.
+    common : array of shape (patterns, features) or None
+        Patterns that scans have more or less of with their quality. None stands for the mean.
     """
 
     values: Array
@@ -126,17 +128,19 @@ def _of_connectomes(block: Block, rows: list[Array]) -> Fingerprints | None:
     for part in _parts(regions, len(rows)):
         whole = len(part) == block.values.shape[1]
         matrices = _subject_means(
-            block.values if whole else block.values[:, *np.ix_(part, part)], rows
+            block.values if whole else block.values[:, part[:, None], part], rows
         )
-        # Rows that lack different regions can leave two regions that were never seen together.
-        present = present_regions(matrices)
-        matrices[np.isnan(matrices) & present[:, :, None] & present[:, None, :]] = 0
+        if len(rows) < len(block.values):
+            # Rows that lack different regions can leave two regions that were never seen together.
+            present = present_regions(matrices)
+            matrices[np.isnan(matrices) & present[:, :, None] & present[:, None, :]] = 0
         means = Block(block.family, matrices, block.columns, block.kind)
         fitted = step.fit(means, {})
         vectors.append(step.transform(fitted, means, {}).values)
-        # Short and noisy scans all lie towards a scan without any correlation.
-        noise = Block(block.family, np.eye(len(part), dtype=np.float32)[None], block.columns)
-        common.append(step.transform(fitted, noise, {}).values[0])
+        # Poor scans lie towards one of white noise, or one of little but a global signal.
+        white = np.eye(len(part), dtype=np.float32)
+        poor_scans = replace(means, values=np.stack([white, white.clip(GLOBAL_SHARE)]))
+        common.append(step.transform(fitted, poor_scans, {}).values)
     return Fingerprints(np.hstack(vectors), np.hstack(common))
 
 

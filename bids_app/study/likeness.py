@@ -15,8 +15,8 @@ from bids_app.models.covariates import subjects_of
 from bids_app.study.fingerprints import Fingerprints, take_fingerprints
 
 #: A pair's likeness must be this many robust standard deviations for each of the two. Normal noise
-#: reaches that once in 500 studies of 2,000 subjects.
-MIN_LIKENESS = 6.0
+#: hardly reaches 6 among 2,000 subjects, but real scans share artefacts, which lengthen the tail.
+MIN_LIKENESS = 7.0
 #: One person is looked for under at most this many IDs. More who are alike are a site or a class.
 MAX_GROUP = 4
 #: The pair must be this many times as alike as either is to the nearest beyond such a group.
@@ -26,15 +26,15 @@ MIN_SUBJECTS = 12
 MIN_FEATURES = 100
 #: The same within a site that has fewer subjects: a person could be half of it.
 MIN_SITE = 2 * MAX_GROUP
-#: Copies lie within this share of the usual distance between subjects, in at least so many features.
+#: Copies lie within this share of the usual distance, in at least so many features.
 COPY_DISTANCE = 0.01
 MIN_COPY_FEATURES = 10
 #: The distance that rounding leaves between two equal fingerprints of unit length.
-ROUNDING = 1e-4
+ROUNDING = 1e-5
 #: Features are clipped at this many standard deviations, so that a few cannot make a likeness.
 CLIP = 2.0
 #: Of a pair's likeness, this share must be there in the median stretch of so many features.
-MIN_EVENNESS = 0.5
+MIN_EVENNESS = 0.6
 STRETCH = 8
 
 
@@ -87,7 +87,9 @@ def _alike_in(
     if len(subjects) < 2:
         return
     values = fingerprints.values[subjects].take(features, axis=1)
-    common = None if fingerprints.common is None else np.nan_to_num(fingerprints.common[features])
+    common = (
+        None if fingerprints.common is None else np.nan_to_num(fingerprints.common[:, features])
+    )
     residuals = _residuals(values, common)
     copies = _copies(residuals)
     vectors = _standardised(residuals)
@@ -119,30 +121,36 @@ def _lengths(vectors: Array) -> Array:
 
 
 def _residuals(values: Array, common: Array | None) -> Array:
-    """Bring ``values`` ``(subjects, features)`` to unit length, and remove what all share, in place.
+    """Bring the rows of ``values`` to one scale, and remove what all share, in place.
 
     What is missing becomes zero, so that it is like nothing.
     """
     missing = ~np.isfinite(values)
     values[missing] = 0
-    values /= _lengths(values) * np.sqrt(1 / (1 - missing.mean(axis=1, keepdims=True)))
+    values /= _lengths(values) / np.sqrt(1 - missing.mean(axis=1, keepdims=True))
     mean = (values.sum(axis=0, dtype=float) / (~missing).sum(axis=0).clip(1)).astype(np.float32)
     values -= mean
     values[missing] = 0
-    pattern = mean if common is None else common
+    patterns = (mean[None] if common is None else common).astype(float)
+    ridge = ROUNDING**2 * np.eye(len(patterns))
     for row, absent in zip(values, missing, strict=True):
-        own = np.where(absent, 0, pattern)
-        row -= own * (row @ own / max(own @ own, ROUNDING**2))
+        own = patterns * ~absent
+        row -= np.linalg.solve(own @ own.T + ridge, own @ row) @ own
     return values
 
 
 def _copies(residuals: Array) -> Array:
     """Flags ``(subjects, subjects)`` of the pairs that differ by little more than rounding."""
     # A few hundred features rule out nearly every pair.
-    sketch = residuals[:, :: 1 + residuals.shape[1] // 256].astype(float)
+    stride = 1 + residuals.shape[1] // 256
+    sketch = residuals[:, ::stride].astype(float)
     squares = (sketch**2).sum(axis=1)
-    near = squares[:, None] + squares - 2 * sketch @ sketch.T
-    limit = max(COPY_DISTANCE * 2**0.5 * float(np.median(_lengths(residuals))), ROUNDING)
+    near = (squares[:, None] + squares - 2 * sketch @ sketch.T).astype(np.float32)
+    limit = ROUNDING
+    if residuals.shape[1] >= MIN_FEATURES:
+        # Among near neighbours, as the distance between sites may be any times larger.
+        usual = np.median(np.sort(near, axis=1)[:, min(MAX_GROUP, len(near) - 1)].clip(0))
+        limit = max(COPY_DISTANCE * float(stride * usual) ** 0.5, ROUNDING)
     copies = np.triu(near <= limit**2, 1)
     for first in np.flatnonzero(copies.any(axis=1)):
         others = np.flatnonzero(copies[first])
@@ -212,8 +220,8 @@ def _alike_throughout(products: Array, excess: float) -> bool:
     ``products`` ``(features,)`` add up to the pair's correlation.
     """
     products = products[products != 0]
-    stretches = products[: len(products) // STRETCH * STRETCH].reshape(-1, STRETCH).mean(axis=1)
     if len(products) < MIN_FEATURES:
         return False
+    stretches = products[: len(products) // STRETCH * STRETCH].reshape(-1, STRETCH).mean(axis=1)
     uneven = (stretches.mean() - np.median(stretches)) * len(products)
     return bool(uneven <= (1 - MIN_EVENNESS) * min(excess, 1))
