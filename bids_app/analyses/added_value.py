@@ -15,7 +15,12 @@ from bids_app.models.covariates import covariate_levels, encode_design
 from bids_app.reports.wording import METRICS, estimate
 from bids_app.validation.added_value import partial_association
 from bids_app.validation.cross_validation import Problem
-from bids_app.validation.evaluation import Evaluation, evaluate_part, evaluate_test_set, validate_and_fit
+from bids_app.validation.evaluation import (
+    Evaluation,
+    evaluate_part,
+    evaluate_test_set,
+    validate_and_fit,
+)
 from bids_app.validation.intervals import SHARED_TRAINING, compare_scores
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.pipeline import Pipeline
@@ -49,9 +54,13 @@ def brain_outcome(outcome: StudyOutcome) -> StudyOutcome:
     samples, test = part_of(outcome.samples, BRAIN), None
     if outcome.test:
         prediction = outcome.test.predictions[0].parts[BRAIN]
-        test = evaluate_test_set(part_problem(outcome.test_problem, BRAIN), prediction, problem.labels, 0)
+        test = evaluate_test_set(
+            part_problem(outcome.test_problem, BRAIN), prediction, problem.labels, 0
+        )
     files = {name: files for name, files in study.cohort.files.items() if name != TABLE}
-    cohort = replace(study.cohort, files=files, settings=outcome.settings.updated(features=tuple(files)))
+    cohort = replace(
+        study.cohort, files=files, settings=outcome.settings.updated(features=tuple(files))
+    )
     return StudyOutcome(
         problem=problem,
         cv=replace(cv, models=list(map(of_brain, outcome.cv.models))),
@@ -64,7 +73,9 @@ def brain_outcome(outcome: StudyOutcome) -> StudyOutcome:
     )
 
 
-def describe_added_value(outcome: StudyOutcome, brain: StudyOutcome, n_permutations: int | None) -> Findings:
+def describe_added_value(
+    outcome: StudyOutcome, brain: StudyOutcome, n_permutations: int | None
+) -> Findings:
     """Cross-validate the table alone, and compare. The maps are those of the table's model."""
     problem = outcome.problem
     table = validate_and_fit(part_problem(problem, TABLE), n_permutations, outcome.workers, "")
@@ -72,7 +83,9 @@ def describe_added_value(outcome: StudyOutcome, brain: StudyOutcome, n_permutati
     findings = Findings(maps=model_maps(table), summary=[_in_words(gain, "cross-validation")])
     tested = None
     if outcome.test:
-        tested = gain_in_test_set(outcome.test_problem, outcome.test, problem.labels, n_permutations)
+        tested = gain_in_test_set(
+            outcome.test_problem, outcome.test, problem.labels, n_permutations
+        )
         findings.summary.append(_in_words(tested, "the test set"))
     predictors = list(outcome.settings.predictors)
     findings.record(AddedValue(**vars(gain), predictors=predictors, test=tested))
@@ -80,7 +93,11 @@ def describe_added_value(outcome: StudyOutcome, brain: StudyOutcome, n_permutati
 
 
 def describe_external_gain(
-    problem: Problem, test: Evaluation, training_labels: Array, n_permutations: int | None, predictors: list[str]
+    problem: Problem,
+    test: Evaluation,
+    training_labels: Array,
+    n_permutations: int | None,
+    predictors: list[str],
 ) -> Findings:
     gain = gain_in_test_set(problem, test, training_labels, n_permutations)
     section = AddedValue(**vars(gain), predictors=predictors)
@@ -103,14 +120,20 @@ def measure_gain(
     """Compare three evaluations of a stacked problem's rows."""
     target, labels, samples = problem.target, problem.labels, problem.samples
     metric, units = ranking_metric(target), samples.table["unit"]
-    gain = compare_scores(target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed)
+    gain = compare_scores(
+        target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed
+    )
     # What the permutations keep in place, and what was removed, must not pass for a gain either.
     kept = [name for name in ("site", "session") if name in samples.table]
-    kept = [name for name in kept if not (name == "session" and problem.plan.permute_within == "participant_id")]
+    kept = [
+        name
+        for name in kept
+        if not (name == "session" and problem.plan.permute_within == "participant_id")
+    ]
     design = encode_design(samples.table, covariate_levels(samples.table, kept))
     columns = np.hstack([part_of(samples, TABLE).matrix, design]).astype(float)
-    scores = (_mean_scores(evaluation, target.numeric) for evaluation in (brain, table))
-    partial = partial_association(target, labels, *scores, columns, units, inflation)
+    of_brain, of_table = (_mean_scores(evaluation, target.numeric) for evaluation in (brain, table))
+    partial = partial_association(target, labels, of_brain, of_table, columns, units, inflation)
     # Information that the combined model turned into no gain is no added value.
     p = partial.p if partial.p is None or gain.value > 0 else max(partial.p, 0.5)
     return Gain(

@@ -1,6 +1,5 @@
 """Classify conditions within each group of subjects, then compare the groups."""
 
-from bids_app.analyses.design_findings import describe_relatives
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.analyses.characteristics import describe_subjects
+from bids_app.analyses.design_findings import describe_relatives
 from bids_app.analyses.findings import add_subjects_left_out, in_words
 from bids_app.analyses.group_comparison import Grouping, compare_groups
 from bids_app.analyses.outcome import Analysis, Result

@@ -1,7 +1,5 @@
 """The table of subject characteristics, by class and by training or test set."""
 
-from bids_app.validation.exchangeability import varies_within
-from bids_app.study.relatives import family_column
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -15,9 +13,11 @@ from bids_app.core.findings import Findings, MetricsSection, Number, ResultTable
 from bids_app.core.progress import log
 from bids_app.features.stop_signal.solver import MEASURES, RACE_MODEL_OK
 from bids_app.study.matching import Matching, calipers_in_words
+from bids_app.study.relatives import family_column
 from bids_app.study.run_quality import AS_PHENOTYPES
 from bids_app.study.study import Study
 from bids_app.validation.audit.solver import is_known
+from bids_app.validation.exchangeability import varies_within
 from bids_app.validation.statistics import compare_counts, compare_means, standardised_difference
 
 #: Questionnaires bring thousands of items. Past this many, only columns in use are described.
@@ -110,7 +110,9 @@ def _variables(study: Study, subjects: pd.DataFrame) -> Iterator[tuple[str, Arra
     named += settings.predictors[:MAX_COLUMNS]
     used = [phenotypes.column(name) for name in (*named, settings.site) if name]
     used += [name for name in MEASURED if name in phenotypes.columns]
-    skipped = {name.casefold() for name in (settings.pair or "pair", family_column(study.cohort) or "")}
+    skipped = {
+        name.casefold() for name in (settings.pair or "pair", family_column(study.cohort) or "")
+    }
     skipped |= {study.target.name.casefold()} if study.target.classes else set()
     for name in dict.fromkeys([*phenotypes.columns[:MAX_COLUMNS], *used]):
         if name.casefold() in skipped:

@@ -39,18 +39,25 @@ def describe_relatives(study: Study) -> Findings:
     if families and study.design.unit != "run":
         findings.summary.append(
             f"By '{column}', {sum(map(len, families))} subjects are in "
-            f"{len(families)} {'family' if len(families) == 1 else 'families'}, whose members {fate}."
+            f"{len(families)} {'family' if len(families) == 1 else 'families'}, whose members "
+            f"{fate}."
         )
     look_alikes = _look_alikes(study, families)
     if look_alikes:
         cases = (
-            " = ".join(case.subjects) + (f", labelled {' and '.join(case.labels)}" if case.labels_differ else "")
+            " = ".join(case.subjects)
+            + (f", labelled {' and '.join(case.labels)}" if case.labels_differ else "")
             for case in sorted(look_alikes, key=lambda case: not case.labels_differ)
         )
         findings.warnings.append(
-            f"{counted(len(look_alikes), 'set')} of subjects {'is' if len(look_alikes) == 1 else 'are'} too alike to be independent, and "
+            f"{counted(len(look_alikes), 'set')} of subjects "
+            f"{'is' if len(look_alikes) == 1 else 'are'} too alike to be independent, and "
             f"may be one person or one scan: {join_names((f'({case})' for case in cases), 5)}. "
-            + ("Each counts as one unit." if study.design.external else "None was tested on a model that another of its set had trained.")
+            + (
+                "Each counts as one unit."
+                if study.design.external
+                else "None was tested on a model that another of its set had trained."
+            )
             + " Check them, and --exclude any copy."
         )
     findings.record(Relatives(study.related, column, look_alikes))
@@ -60,7 +67,11 @@ def describe_relatives(study: Study) -> Findings:
 def _look_alikes(study: Study, families: list[list[str]]) -> list[LookAlikes]:
     """The sets that likeness alone joined. Twins of a known family are no news."""
     family_of = {member: members[0] for members in families for member in members}
-    pairs = [p for p in study.alike if family_of.get(p.first, p.first) != family_of.get(p.second, p.second)]
+    pairs = [
+        p
+        for p in study.alike
+        if family_of.get(p.first, p.first) != family_of.get(p.second, p.second)
+    ]
     labels = _label_by_subject(study)
     sets = []
     for subjects in merge_overlapping((pair.first, pair.second) for pair in pairs):
@@ -72,7 +83,9 @@ def _look_alikes(study: Study, families: list[list[str]]) -> list[LookAlikes]:
 
 def _label_by_subject(study: Study) -> dict[str, str]:
     """The class or value of the subjects who have just one, those who were left out included."""
-    labels = study.rows.drop_duplicates(["participant_id", "label"]).drop_duplicates("participant_id", keep=False)
+    labels = study.rows.drop_duplicates(["participant_id", "label"]).drop_duplicates(
+        "participant_id", keep=False
+    )
     classes = study.target.classes
     named = {
         subject: classes[label] if classes else f"{label:g}"
@@ -81,11 +94,17 @@ def _label_by_subject(study: Study) -> dict[str, str]:
     return {who: name for who, name in (study.class_of or {}).items() if name} | named
 
 
+def exchanges_units(study: Study) -> bool:
+    """Whether the training set has units of several rows, which trade their labels whole."""
+    table, labels = study.split_table("cv"), study.labels[study.rows_in("cv")]
+    is_between = study.design.plan.blocks_within_units(table, labels) is None
+    return is_between and len(set(table["unit"])) < len(labels)
+
+
 def count_few_permutations(study: Study, split: str) -> int | None:
     """How many distinct permutations a split's labels have, if they are few."""
-    rows = study.rows_in(split)
-    table = {name: values[rows] for name, values in study.table().items()}
-    count = study.design.plan.count_permutations(table, study.labels[rows])
+    labels = study.labels[study.rows_in(split)]
+    count = study.design.plan.count_permutations(study.split_table(split), labels)
     return count if count < FEW_PERMUTATIONS else None
 
 
@@ -96,4 +115,8 @@ def describe_few_permutations(count: int | None, where: str) -> Findings:
         f"The design allows only {count} distinct permutations of {where} labels, so p cannot be "
         f"under about {1 / count:.2g}."
     )
-    return Findings(warnings=[sentence]) if count < TOO_FEW_PERMUTATIONS else Findings(summary=[sentence])
+    return (
+        Findings(warnings=[sentence])
+        if count < TOO_FEW_PERMUTATIONS
+        else Findings(summary=[sentence])
+    )

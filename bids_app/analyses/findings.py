@@ -1,9 +1,5 @@
 """Describe a validated study: its metrics, tables, maps and summary sentences."""
 
-from bids_app.analyses.design_findings import count_few_permutations, describe_few_permutations, describe_relatives, describe_sessions
-from bids_app.core.samples import TABLE
-from bids_app.study.design import SampleKind
-from bids_app.reports.wording import series
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bids_app.analyses.design_findings import (
+    count_few_permutations,
+    describe_few_permutations,
+    describe_relatives,
+    describe_sessions,
+    exchanges_units,
+)
 from bids_app.analyses.sections import (
     CohortSummary,
     Performance,
@@ -30,10 +33,11 @@ from bids_app.core.findings import (
     ResultTable,
 )
 from bids_app.core.learning import Prediction
-from bids_app.core.samples import COVARIATE, Samples, Target
-from bids_app.reports.wording import METRICS, estimate
+from bids_app.core.samples import COVARIATE, TABLE, Samples, Target
+from bids_app.reports.wording import METRICS, estimate, series
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
+from bids_app.study.design import SampleKind
 from bids_app.study.screening import GROSSLY_OFF
 from bids_app.study.study import Study
 from bids_app.study.targets import at_prevalence, priors
@@ -201,6 +205,7 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
             cv.null.n_permutations,
             cv.null.sequential,
             count_few_permutations(study, "cv"),
+            exchanges_units(study),
         )
         how = f"{folds} folds" + (f" x {cv.n_repeats} repeats" if cv.n_repeats > 1 else "")
         findings.summary.append(

@@ -1,6 +1,5 @@
 """The interface of an analysis, the outcome of validating its study, and its result."""
 
-from bids_app.validation.cross_validation import Problem
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from bids_app.outputs.saved_model import SavedModel
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
 from bids_app.study.study import Study
+from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation, Outcome
 
 
@@ -36,7 +36,9 @@ class StudyOutcome(Outcome):
     def test_problem(self) -> Problem:
         """The problem with the test set's rows in place of the training rows."""
         rows = self.study.rows_in("test")
-        return replace(self.problem, samples=self.samples.take(rows), labels=self.study.labels[rows])
+        return replace(
+            self.problem, samples=self.samples.take(rows), labels=self.study.labels[rows]
+        )
 
     @property
     def evaluations(self) -> dict[str, Evaluation]:

@@ -1,16 +1,12 @@
 """The standard analysis: load, cross-validate, fit the final model, test it, explain it."""
 
-from collections.abc import Sequence
-from bids_app.analyses.added_value import brain_outcome, describe_added_value
-from bids_app.core.samples import TABLE
-from bids_app.study.likeness import AlikePair, find_alike
-from bids_app.study.loading import load_samples
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bids_app import registry
+from bids_app.analyses.added_value import brain_outcome, describe_added_value
 from bids_app.analyses.characteristics import describe_subjects
 from bids_app.analyses.comparison import Entry
 from bids_app.analyses.correlations import correlate_scores
@@ -28,12 +24,14 @@ from bids_app.analyses.saving import describe_unused_blocks, refuse_lone_class_m
 from bids_app.core.errors import DataError, UsageError, join_names
 from bids_app.core.findings import Findings
 from bids_app.core.parallel import Workers
-from bids_app.core.samples import Samples
+from bids_app.core.samples import TABLE, Samples
 from bids_app.models.covariates import shared_categories
 from bids_app.outputs.names import MODEL
 from bids_app.outputs.saved_model import saved_form
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
+from bids_app.study.likeness import AlikePair, find_alike
+from bids_app.study.loading import load_samples
 from bids_app.study.screening import grossly_off, require_few_excluded
 from bids_app.study.study import Study, define_study
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
@@ -88,7 +86,11 @@ def load_screened(
 def join_look_alikes(
     study: Study, samples: Samples, alike: Sequence[AlikePair]
 ) -> tuple[Study, Samples]:
-    return _narrowed(study, samples, study.with_relatives_together(alike)) if alike else (study, samples)
+    return (
+        _narrowed(study, samples, study.with_relatives_together(alike))
+        if alike
+        else (study, samples)
+    )
 
 
 def leave_out(study: Study, samples: Samples, reasons: Mapping[str, str]) -> tuple[Study, Samples]:
@@ -146,7 +148,9 @@ def explain(outcome: StudyOutcome) -> Findings:
         )
     brain = brain_outcome(outcome)
     if brain is not outcome:
-        findings.add(describe_added_value(outcome, brain, permutations_for(problem, outcome.settings)))
+        findings.add(
+            describe_added_value(outcome, brain, permutations_for(problem, outcome.settings))
+        )
     findings.maps += model_maps(brain)
     findings.add(describe_learner(brain))
     for addition in _additions(outcome, brain):
@@ -187,8 +191,7 @@ def _describe_harmonisation(outcome: StudyOutcome) -> Findings:
 
 
 def _require_every_class_in_training(study: Study) -> None:
-    target, plan, training = study.target, study.design.plan, study.rows_in("cv")
-    table = {name: values[training] for name, values in study.table().items()}
+    target, plan, table = study.target, study.design.plan, study.split_table("cv")
     if len(splits := plan.splits(table)) < 2:
         raise DataError(f"There is only one {plan.split_by} to hold out. Change --cv-unit.")
     if target.numeric:

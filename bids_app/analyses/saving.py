@@ -1,6 +1,5 @@
 """The final model as it is saved, with what is needed of its training data to apply it."""
 
-from bids_app.study.visits import in_order
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -28,6 +27,7 @@ from bids_app.settings.model import MODEL_SETTINGS
 from bids_app.study.cohort import Cohort
 from bids_app.study.screening import limits_to_save
 from bids_app.study.study import Study
+from bids_app.study.visits import in_order
 from bids_app.validation.cross_validation import Problem
 
 

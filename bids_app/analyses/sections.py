@@ -45,7 +45,7 @@ class Sessions(MetricsSection):
 
 @dataclass(frozen=True)
 class LookAlikes:
-    """Subjects who are too alike to be independent. ``likeness`` is in robust standard deviations."""
+    """Subjects too alike to be independent. ``likeness`` is in robust standard deviations."""
 
     subjects: list[str]
     likeness: Number
@@ -99,7 +99,8 @@ class StudySummary(Question):
 @dataclass(frozen=True)
 class ValidationScheme:
     """``sequential`` permutation tests use the first repeat only, and may stop early.
-    ``distinct_permutations`` is given where the design allows few."""
+    ``distinct_permutations`` is given where the design allows few. ``exchanges_units`` says that
+    families, or subjects with several visits, traded their labels whole."""
 
     scheme: str
     folds: int
@@ -107,6 +108,7 @@ class ValidationScheme:
     permutations: int
     sequential: bool
     distinct_permutations: int | None = None
+    exchanges_units: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Performance(MetricsSection):
 class Gain:
     """The ``metric`` of the table alone (``baseline``), of the brain alone and of both.
 
-    The ``gain``'s p tests ``partial_r``: that of the brain's score with the target, given the table.
+    The ``gain``'s p tests ``partial_r``, of the brain's score with the target given the table.
     """
 
     metric: str

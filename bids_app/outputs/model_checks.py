@@ -1,6 +1,5 @@
 """Validation of a saved model's description and arrays. A fault raises ValueError."""
 
-from bids_app.core.samples import TABLE
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +17,7 @@ from pydantic import (
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns, Edges, Grid, Voxels
 from bids_app.core.learning import Fitted, FittedPipeline
-from bids_app.core.samples import Target
+from bids_app.core.samples import TABLE, Target
 
 #: The categories of each covariate, or None for a number.
 Levels = dict[str, list[str] | None]

@@ -14,6 +14,7 @@ from bids_app.analyses.sections import (
     Origin,
     PairwiseTests,
     Performance,
+    Relatives,
     StudySummary,
     UnusedBlocks,
 )
@@ -39,7 +40,10 @@ from bids_app.reports.written import Provenance, Results
 SHOWN_ELSEWHERE = {"kind", "sources"}.union(
     *(section.top_level_keys() for section in (Origin, Messages, CohortSummary, StudySummary)),
     *(section.top_level_keys() for section in (Performance, UnusedBlocks, Groups, PairwiseTests)),
-    *(section.top_level_keys() for section in (GroupComparison, Comparisons, Correlations)),
+    *(
+        section.top_level_keys()
+        for section in (GroupComparison, Comparisons, Correlations, Relatives)
+    ),
 )
 
 
@@ -85,6 +89,8 @@ def _layout(results: Results) -> dict[str, Sequence[Builder]]:
         "Participants": (
             participants.included,
             participants.left_out,
+            participants.visits_left_out,
+            participants.relatives,
             participants.matching,
             participants.characteristics,
             as_facts(AppliedModel, "The applied model"),

@@ -17,7 +17,7 @@ from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.findings import MetricsSection
 from bids_app.outputs.records import Record
 from bids_app.reports.manuscript import Manuscript, cite, citet
-from bids_app.reports.wording import series
+from bids_app.reports.wording import series, sessions_in_words
 from bids_app.reports.written import Provenance, Results
 
 #: What the text tells of a variable that was predicted over time.
@@ -45,11 +45,12 @@ def describe_methods(
             _extraction(
                 family,
                 recorded,
-                results.cohort.task,
+                task,
                 asdict(decoding) if decoding else None,
                 provenance,
             )
             for family, recorded in results.cohort.extraction.items()
+            for task in results.cohort.tasks or (results.cohort.task,)
         ]
     origins = [Origin.read(results.metrics) for results in analyses.values()]
     installed = [*provenance.software, *(origin.libraries for origin in origins)]
@@ -106,6 +107,7 @@ def _describe_analysis(results: Results) -> str:
 
     methods, parts = results.methods, results.parts
     optional = [sections.AppliedModel, sections.UnusedBlocks, MatchingSummary, Harmonisation]
+    optional += [sections.Sessions, sections.Relatives]
     optional += [Comparisons, GroupComparison, LearningCurve, SiteTransfer]
     optional += [section for method in methods if (r := method.report()) for section in r.metrics]
     # An analysis of several studies is described by its first.
@@ -146,7 +148,7 @@ def _libraries_used(extracted: set[str], analysed: set[str]) -> list[str]:
     if analysed or "timeseries" in extracted:
         used.append("SciPy")
     # Another tool's region time series are tables, and no image is read for them.
-    if extracted or analysed - {"connectivity"}:
+    if extracted or analysed - {"connectivity", "table"}:
         used.append("NiBabel")
     return used
 
@@ -178,6 +180,7 @@ def _environment() -> Environment:
         cite=cite,
         citet=citet,
         models=registry.MODELS,
+        sessions_in_words=sessions_in_words,
         series=lambda values, last="and": series(map(_plain, values), last),
     )
     environment.tests["grossly_off"] = lambda reason: reason.startswith("grossly off")

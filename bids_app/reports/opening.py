@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
-from bids_app.analyses.sections import CohortSummary, Pair, Question
+from bids_app.analyses.sections import AddedValue, CohortSummary, Pair, Question, Sessions
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted
 from bids_app.reports.wording import (
@@ -16,6 +16,7 @@ from bids_app.reports.wording import (
     metric_name,
     p_clause,
     series,
+    sessions_in_words,
 )
 from bids_app.reports.written import Part, Results
 from bids_app.study.design import AnalysisKind
@@ -27,7 +28,7 @@ WIDE_INTERVAL = 0.25
 #: Leaving out more than this share of the subjects may have changed who is studied.
 MANY_LEFT_OUT = 0.2
 #: Plain names for the kinds of confounder whose column names a reader would not know.
-KINDS = {"motion": "head motion", "missing": "missing data"}
+KINDS = {"motion": "head motion", "missing": "missing data", "visit": "the visit"}
 
 
 def opening(results: Results) -> dict[str, str]:
@@ -59,7 +60,12 @@ def question(results: Results) -> str:
     if results.kind is AnalysisKind.DECOMPOSITION:
         return f"The {features} of {subjects} were described, and nothing was predicted."
     target = parts[0].study.target
-    how = f"from {features}, with {registry.MODELS[parts[0].study.model].title}"
+    if cohort.tasks:
+        features = f"the tasks {cohort.task}, as {features}"
+    model = f"with {registry.MODELS[parts[0].study.model].title}"
+    how = f"from {features}, {model}"
+    if sessions := Sessions.find(results.metrics):
+        how += f", using {sessions_in_words(sessions)}"
     match results.kind:
         case AnalysisKind.BY_GROUP:
             groups = series(
@@ -71,8 +77,9 @@ def question(results: Results) -> str:
             tests = counted(len(parts), "test")
             return f"In {subjects}, pairs of groups were classified {how}, in {tests}."
         case AnalysisKind.EXTERNAL:
-            how += " as it was saved"
+            how = how.replace(model, f"{model} as it was saved")
     counts = ", ".join(f"{count} {name}" for name, count in target.counts.items())
+    counts += " visits" if counts and sessions and sessions.use == "separate" else ""
     predicted = f"{target.name} ({counts})" if counts else target.name
     return f"In {subjects}, {predicted} was predicted {how}."
 
@@ -87,7 +94,18 @@ def answer(results: Results) -> str:
             return _pairwise_answer(results.parts)
         case AnalysisKind.BY_GROUP:
             return _by_group_answer(results.parts, GroupComparison.read(results.metrics).overall.p)
-    return _single_answer(results.parts[0], results.n_trained_on)
+    return _single_answer(results.parts[0], results.n_trained_on) + _added_value(results)
+
+
+def _added_value(results: Results) -> str:
+    if not (added := AddedValue.find(results.metrics)) or results.n_trained_on:
+        return ""
+    gain = added.test if added.test and results.parts[0].performance.headline == "test" else added
+    verdict = "added to it" if _below_alpha(gain.gain.p) else "was not shown to add to it"
+    return (
+        f" The table alone gave {metric_name(gain.metric)} {fixed(gain.baseline.value)}, and the "
+        f"brain {verdict}: the gain was {estimate(gain.gain)}."
+    )
 
 
 def _below_alpha(p: float | None) -> bool:

@@ -1,9 +1,10 @@
 """Who took part, who did not, and how the groups differ."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from bids_app.analyses.characteristics import MatchingSummary
+from bids_app.analyses.sections import Relatives, Sessions
 from bids_app.core.errors import counted, join_names
 from bids_app.reports import plots
 from bids_app.reports.opening import excluded_by_class
@@ -20,7 +21,7 @@ MOST_NAMED = 60
 def included(results: Results) -> Iterator[Block]:
     samples, cohort = results.table("samples"), results.cohort
     by_class = results.parts[0].classes and not results.settings["decode"]
-    keys = ["split", *(name for name in ("groups", "group", "site") if name in samples)]
+    keys = ["split", *(name for name in ("groups", "group", "site", "session") if name in samples)]
     samples = samples.assign(split=samples["split"].map(SPLITS), subjects="subjects")
     across = "observed" if by_class else "subjects"
     counts = samples.groupby([*keys, across], dropna=False)["participant_id"].nunique()
@@ -35,14 +36,54 @@ def included(results: Results) -> Iterator[Block]:
 def left_out(results: Results) -> Iterator[Block]:
     if not results.cohort.excluded:
         return
-    by_reason = defaultdict(list)
-    for subject, reason in results.cohort.excluded.items():
-        by_reason[reason].append(subject)
-    rows = [(why, str(len(who)), join_names(who, MOST_NAMED)) for why, who in by_reason.items()]
     by_class = excluded_by_class(results)
     caption = ", ".join(f"{count} {name}" for name, count in by_class.items())
-    header, numeric = ("why", "subjects", "who"), (False, True, False)
-    yield Table("Left out", f"By class: {caption}." if caption else "", header, rows, numeric)
+    yield _by_reason(
+        "Left out", caption and f"By class: {caption}.", results.cohort.excluded, "subjects"
+    )
+
+
+def visits_left_out(results: Results) -> Iterator[Block]:
+    if reasons := results.section(Sessions).left_out:
+        yield _by_reason("Visits left out", "", reasons, "visits")
+
+
+def _by_reason(title: str, caption: str, reasons: Mapping[str, str], noun: str) -> Table:
+    by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason].append(name)
+    rows = [(why, str(len(who)), join_names(who, MOST_NAMED)) for why, who in by_reason.items()]
+    return Table(title, caption, ("why", noun, "who"), rows, (False, True, False))
+
+
+def relatives(results: Results) -> Iterator[Block]:
+    related = results.section(Relatives)
+    if related.look_alikes:
+        rows = [
+            (", ".join(case.subjects), fixed(case.likeness, 0), ", ".join(case.labels))
+            for case in related.look_alikes
+        ]
+        caption = (
+            "Their features are far more similar than those of two people. Likeness is in robust "
+            "standard deviations of all pairs' similarity."
+        )
+        header, marked = (
+            ("subjects", "likeness", "labels"),
+            [case.labels_differ for case in related.look_alikes],
+        )
+        yield Table(
+            "Too alike to be independent",
+            caption,
+            header,
+            rows,
+            (False, True, False),
+            marked=marked,
+        )
+    if related.family_column:
+        sizes = sorted(Counter(map(len, related.related)).items())
+        caption = f"Subjects who share a {related.family_column} were kept together."
+        counts = [(str(size), str(count)) for size, count in sizes]
+        yield Table("Relatives", caption, ("members", "families"), counts, (True, True))
 
 
 def characteristics(results: Results) -> Iterator[Block]:

@@ -1,12 +1,12 @@
 """Format numbers and names for reports."""
 
-from bids_app.analyses.sections import Sessions
 import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bids_app import registry
+from bids_app.analyses.sections import Sessions
 from bids_app.core.findings import Estimate
 
 MISSING = "\N{EN DASH}"
@@ -120,7 +120,9 @@ def sessions_in_words(sessions: Sessions) -> str:
     if len(labels) == 1:
         return f"session {labels[0]}"
     counts = [f"{label} ({count})" for label, count in sessions.labels.items()]
-    named = f"sessions {series(counts)}" if len(counts) <= MAX_SESSIONS else f"{len(counts)} sessions"
+    named = (
+        f"sessions {series(counts)}" if len(counts) <= MAX_SESSIONS else f"{len(counts)} sessions"
+    )
     match sessions.use:
         case "average":
             return f"each subject's average over {named}"

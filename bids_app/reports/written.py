@@ -42,7 +42,17 @@ AnySection = TypeVar("AnySection", bound=MetricsSection)
 IMAGES = (NIFTI, CIFTI)
 #: Columns of names, which stay text even where they look like numbers.
 LABELS = (
-    *("participant_id", "session", "run", "site", "pair", "observed", "predicted", "condition"),
+    *(
+        "participant_id",
+        "session",
+        "run",
+        "site",
+        "pair",
+        "family",
+        "observed",
+        "predicted",
+        "condition",
+    ),
     *("group", "groups", "level", "region", "first", "second", "variable", "higher_in"),
     *("negative", "positive", "classified"),
 )

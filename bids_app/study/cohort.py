@@ -1,46 +1,37 @@
 """Who takes part in an analysis, with which files, and why the others do not."""
 
-from functools import cached_property
-from bids_app.core.samples import TABLE
-from collections import ChainMap
-from bids_app.inputs.phenotypes import visit_id
-from bids_app.study import filters
-from bids_app.study.design import SampleKind
-from bids_app.study.sources import Source, find_files, sources_of
-from bids_app.study.visits import resolve_sessions, visits_by_subject
 import shlex
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
-
-import pandas as pd
 
 from bids_app.core.columns import CIFTI_SPACE, space_entities, space_of
 from bids_app.core.errors import (
     DataError,
-    MissingInputError,
     NothingSelectedError,
     UsageError,
     join_names,
 )
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
+from bids_app.core.samples import TABLE
 from bids_app.features.base import Family, family_named
-from bids_app.inputs.phenotypes import ID, Phenotypes
+from bids_app.inputs.phenotypes import Phenotypes, visit_id
 from bids_app.inputs.roots import raw_root
 from bids_app.inputs.runs import event_settings
-from bids_app.inputs.selection import select
-from bids_app.inputs.tables import find_name
 from bids_app.outputs.names import stem
 from bids_app.outputs.records import Record
 from bids_app.outputs.store import FeatureStore, StoredFile, features_root
 from bids_app.registry import FAMILIES
 from bids_app.settings.model import Settings, options_in, shown
-from bids_app.settings.options import DEFAULT_FAMILIES, Scope, flag, split_assignment
+from bids_app.settings.options import Scope, flag
 from bids_app.settings.resolve import resolve
-from bids_app.study import outdated, run_quality
-from bids_app.study.design import AnalysisKind, StudyDesign, analysis_kind
+from bids_app.study import filters, outdated, run_quality
+from bids_app.study.design import AnalysisKind, SampleKind, StudyDesign, analysis_kind
+from bids_app.study.sources import Source, find_files, sources_of
+from bids_app.study.visits import resolve_sessions, visits_by_subject
 
 USUAL_TARGETS = ("group", "diagnosis")
 
@@ -234,7 +225,10 @@ def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohor
     cohort = _having_every_source(cohort, cohort.sources)
     cohort = _with_chosen_visits(cohort)
     narrowed = [replace(s, files=s.family.select_files(s.files)) for s in cohort.sources]
-    files = {name: [f for s in narrowed if s.family.name == name for f in s.files] for name in cohort.files}
+    files = {
+        name: [f for s in narrowed if s.family.name == name for f in s.files]
+        for name in cohort.files
+    }
     cohort = _having_every_source(replace(cohort, files=files), narrowed)
     cohort = _having_visits(filters.filter_by_run_quality(filters.measure_runs(cohort)))
     settings, phenotypes = cohort.settings, cohort.phenotypes
@@ -261,7 +255,9 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     table_alone = settings.features == (TABLE,)
     root = settings.features_dir or settings.output_dir
     store = FeatureStore(
-        root if table_alone else features_root(settings), settings.participant_label, not table_alone
+        root if table_alone else features_root(settings),
+        settings.participant_label,
+        not table_alone,
     )
     if store.root != root:
         settings = settings.updated(features_dir=store.root)
@@ -276,7 +272,11 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
 
     files, tasks = find_files(store, settings, model.tasks_by_family)
     present = {file.session.casefold() for of_family in files.values() for file in of_family}
-    if model.sessions and not settings.session_label and {s.casefold() for s in model.sessions} <= present:
+    if (
+        model.sessions
+        and not settings.session_label
+        and {s.casefold() for s in model.sessions} <= present
+    ):
         settings = settings.updated(session_label=model.sessions)
         files, tasks = find_files(store, settings, model.tasks_by_family)
     outdated.set_aside_outdated(store, settings, files, tasks)
@@ -289,13 +289,17 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
         for column, values in family_named(name, settings).measures(store).items():
             phenotypes.add(column, values, f"the {name} features")
     unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
-    return Cohort(settings, store, files, phenotypes, subjects, dict.fromkeys(unseen, "no features"))
+    return Cohort(
+        settings, store, files, phenotypes, subjects, dict.fromkeys(unseen, "no features")
+    )
 
 
 def _with_chosen_visits(cohort: Cohort) -> Cohort:
     """Settle how sessions are used, and apply the filters that go by the visits' phenotypes."""
     predicts = cohort.kind not in (AnalysisKind.TIMESERIES, AnalysisKind.DECOMPOSITION)
-    if not predicts and (cohort.settings.sessions not in (None, "average") or TABLE in cohort.files):
+    if not predicts and (
+        cohort.settings.sessions not in (None, "average") or TABLE in cohort.files
+    ):
         raise UsageError(
             "This analysis predicts nothing across subjects, so it has no use for --predictors, or "
             "for --sessions other than average."
@@ -331,7 +335,9 @@ def _having_every_source(cohort: Cohort, sources: Sequence[Source]) -> Cohort:
             cohort = cohort.without([s for s in lacking if reasons.get(s) == why], why)
         cohort = cohort.without(lacking, reason)
         if cohort.design.sessions in ("separate", "change"):
-            cohort = cohort.without(set(cohort.visit_ids) - set(map(_visit_of, source.files)), reason)
+            cohort = cohort.without(
+                set(cohort.visit_ids) - set(map(_visit_of, source.files)), reason
+            )
     return cohort
 
 

@@ -72,7 +72,10 @@ class StudyDesign:
     def of(cls, settings: Settings) -> "StudyDesign":
         separate = settings.sessions == "separate"
         sample = SampleKind.VISIT if separate else SampleKind.SUBJECT
-        classifies_visits = separate and (settings.target or "").casefold() in (SESSION, "session_id")
+        classifies_visits = separate and (settings.target or "").casefold() in (
+            SESSION,
+            "session_id",
+        )
         exchangeability_block: str | None
         if "trials" in settings.features:
             sample, exchangeability_block = SampleKind.TRIAL, "scan"

@@ -92,10 +92,14 @@ def measure_runs(cohort: Cohort) -> Cohort:
 
 def filter_by_run_quality(cohort: Cohort) -> Cohort:
     """Leave out those beyond the limits. Visits that are not averaged are judged one by one."""
-    settings, runs, phenotypes = cohort.settings, cohort.runs(), cohort.phenotypes
-    judged = cohort.subjects
+    settings, judged, phenotypes = cohort.settings, cohort.subjects, cohort.phenotypes
+    runs: run_quality.Runs = cohort.runs()
     if settings.sessions in ("separate", "change"):
-        runs, judged, phenotypes = run_quality.by_visit(runs), cohort.visit_ids, phenotypes.by_visit()
+        runs, judged, phenotypes = (
+            run_quality.by_visit(runs),
+            cohort.visit_ids,
+            phenotypes.by_visit(),
+        )
     measures = run_quality.subject_measures(runs, cohort.conditions_used)
     unrecorded = [who for who in judged if who not in measures["mean_fd"]]
     if settings.max_mean_fd and unrecorded and (column := _motion_column(cohort)):
@@ -117,6 +121,7 @@ def _motion_column(cohort: Cohort) -> str | None:
     if len(columns) > 1:
         raise UsageError(
             f"The features record no motion, and --max-mean-fd could mean {join_names(columns)}. "
-            f"Give --exclude {shlex.quote(f'{columns[0]}>{cohort.settings.max_mean_fd:g}')} instead."
+            f"Give --exclude {shlex.quote(f'{columns[0]}>{cohort.settings.max_mean_fd:g}')} "
+            "instead."
         )
     return next(iter(columns), None)

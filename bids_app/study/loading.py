@@ -1,18 +1,15 @@
 """Reading the features of a study's rows."""
 
-from bids_app.features.table.family import predictor_levels
-from bids_app.core.samples import TABLE
-from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from bids_app.core.columns import Columns
 from bids_app.core.parallel import Workers
-from bids_app.core.samples import Block, Samples, Table
+from bids_app.core.samples import TABLE, Block, Samples, Table
 from bids_app.features.base import Request
 from bids_app.features.change import as_change
+from bids_app.features.table.family import predictor_levels
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.study.sources import Source
 from bids_app.study.study import Study
@@ -30,7 +27,9 @@ def load_samples(study: Study, workers: Workers, model: SavedModel | None = None
             loaded = source.family.load(replace(request, predictors=_predictors(study, model)))
         elif study.design.sessions == "change":
             visits = [study.rows.assign(session=s) for s in study.cohort.settings.session_label]
-            stacked = source.family.load(replace(request, rows=pd.concat(visits, ignore_index=True)))
+            stacked = source.family.load(
+                replace(request, rows=pd.concat(visits, ignore_index=True))
+            )
             loaded = {name: as_change(block) for name, block in stacked.items()}
         else:
             loaded = source.family.load(request)

@@ -30,8 +30,10 @@ def resolve_predictors(cohort: Cohort) -> tuple[str, ...]:
         log.info(f"--predictors passes over {join_names(passed_over, 8)}.")
     if not chosen:
         raise UsageError(f"--predictors {shlex.join(patterns)} names no usable column.")
-    log.info(f"{counted(len(chosen), 'predictor')}: {phenotypes.describe(chosen[:8], cohort.subjects)}"
-             f"{'; and more' if len(chosen) > 8 else ''}.")
+    log.info(
+        f"{counted(len(chosen), 'predictor')}: {phenotypes.describe(chosen[:8], cohort.subjects)}"
+        f"{'; and more' if len(chosen) > 8 else ''}."
+    )
     return tuple(chosen)
 
 

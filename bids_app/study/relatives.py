@@ -10,8 +10,10 @@ from bids_app.study.cohort import Cohort
 
 #: Sets of participant IDs.
 Sets = Sequence[Sequence[str]]
-#: No unit that joins pairs through their relatives may hold more of the training subjects.
+#: No large family, and no chain of pairs that relatives link, may hold more of the subjects.
 MAX_SHARE_IN_UNIT = 1 / 3
+LARGE_FAMILY = 6
+_NO_FAMILY = ("none", "no", "-", "unrelated", "single", "singleton", "unknown")
 
 
 def family_column(cohort: Cohort) -> str | None:
@@ -19,6 +21,22 @@ def family_column(cohort: Cohort) -> str | None:
     if (name := cohort.settings.family_id) is None:
         return cohort.phenotypes.family_column()
     return None if name.casefold() == "none" else cohort.phenotypes.column(name)
+
+
+def without_placeholders(families: pd.Series, column: str) -> pd.Series:
+    """Family IDs by subject, with "" where they say that somebody has no relatives."""
+    sizes = families[families != ""].value_counts()
+    placeholders = [name for name in sizes.index if name.casefold() in _NO_FAMILY]
+    # Pedigree files write 0 for no family, but a count may also start there.
+    if sizes.get("0", 0) > 2 * max(sizes.drop("0", errors="ignore"), default=1):
+        placeholders.append("0")
+    sizes = sizes.drop(placeholders)
+    if max(sizes, default=0) > max(LARGE_FAMILY, MAX_SHARE_IN_UNIT * len(families)):
+        raise DataError(
+            f"By '{column}', {sizes.iloc[0]} of {len(families)} subjects are one family "
+            f"({sizes.index[0]}). Write n/a for those without relatives, or give --family-id none."
+        )
+    return families.replace(placeholders, "")
 
 
 def families_of(rows: pd.DataFrame) -> list[list[str]]:
@@ -30,12 +48,14 @@ def families_of(rows: pd.DataFrame) -> list[list[str]]:
 
 
 def merge_overlapping(sets: Iterable[Iterable[str]]) -> list[list[str]]:
-    """The connected components that have several members, each sorted, in the order of the first."""
+    """The connected components that have several members, sorted within and between."""
     component: dict[str, set[str]] = {}
     for members in sets:
         merged = set().union(*(component.get(member, {member}) for member in members))
         component |= dict.fromkeys(merged, merged)
-    return sorted(sorted(own) for name, own in component.items() if len(own) > 1 and name == min(own))
+    return sorted(
+        sorted(own) for name, own in component.items() if len(own) > 1 and name == min(own)
+    )
 
 
 def across_splits(rows: pd.DataFrame, related: Sets, leaving: str) -> list[str]:

@@ -1,10 +1,11 @@
 """``--rename``: from a new dataset's names to those that a saved model knows."""
 
-import numpy as np
-from bids_app.core.arrays import Array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
+from bids_app.core.arrays import Array
 from bids_app.core.errors import NothingSelectedError, UsageError, suggestion
 from bids_app.core.labels import canonical, to_label
 from bids_app.features.design import parse_contrast

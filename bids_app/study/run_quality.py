@@ -1,9 +1,6 @@
 """Each subject's motion, duration and trial counts, and the limits on them."""
 
 import re
-from bids_app.core.labels import split_words
-from bids_app.inputs.phenotypes import visit_id
-from bids_app.outputs.names import parse_name
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
@@ -12,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from bids_app.core.errors import DataError, UsageError, join_names
+from bids_app.core.labels import split_words
+from bids_app.inputs.phenotypes import visit_id
+from bids_app.outputs.names import parse_name
 from bids_app.settings.model import Settings
 from bids_app.settings.options import flag
 

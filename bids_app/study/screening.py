@@ -4,7 +4,6 @@ Nothing here sees a label. The maps of a scan, which is a subject or one of its 
 together by their extremes, so it does not matter which map is of which condition.
 """
 
-from bids_app.study.sources import task_of
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from bids_app.core.errors import DataError, join_names
 from bids_app.core.samples import Samples
 from bids_app.features.maps import condition_of
 from bids_app.models.covariates import present_regions
+from bids_app.study.sources import task_of
 from bids_app.study.study import Study
 
 #: A map is off if its standard deviation over voxels is this many times larger or smaller than is

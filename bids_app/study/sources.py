@@ -1,12 +1,12 @@
 """Which families, of which tasks, an analysis takes its features from."""
 
-from bids_app.core.samples import TABLE
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from bids_app.core.errors import MissingInputError, NothingSelectedError, UsageError, join_names
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
+from bids_app.core.samples import TABLE
 from bids_app.features.base import Family, family_named
 from bids_app.features.maps import condition_of
 from bids_app.inputs.selection import select

@@ -1,33 +1,38 @@
 """A study, resolved before any fitting: its samples, their labels, and who was left out."""
 
-from collections.abc import Callable, Sequence
-from operator import methodcaller
-from bids_app.inputs.phenotypes import Phenotypes, visit_id
-from bids_app.study.likeness import AlikePair
-from bids_app.study.predictors import resolve_predictors
-from bids_app.study.relatives import across_splits, families_of, family_column, joined_units, merge_overlapping, require_small_units
-from bids_app.study.renaming import NO_RENAMING, Renaming
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
 
 from bids_app.core.arrays import Array, encode_labels
-from bids_app.core.columns import Columns
 from bids_app.core.errors import DataError, UsageError, join_names, match_name
 from bids_app.core.labels import to_label
-from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
-from bids_app.core.samples import COVARIATE, Block, Samples, Table, Target
-from bids_app.features.base import Request, run_label
+from bids_app.core.samples import COVARIATE, Table, Target
+from bids_app.features.base import run_label
 from bids_app.features.maps import condition_names, condition_of
 from bids_app.features.trials.samples import trial_rows
+from bids_app.inputs.phenotypes import Phenotypes, visit_id
 from bids_app.settings.options import split_assignment
 from bids_app.study.cohort import Cohort
 from bids_app.study.design import SampleKind, StudyDesign, check_design
+from bids_app.study.likeness import AlikePair
 from bids_app.study.matching import Matching, matched_rows
+from bids_app.study.predictors import resolve_predictors
+from bids_app.study.relatives import (
+    across_splits,
+    families_of,
+    family_column,
+    joined_units,
+    merge_overlapping,
+    require_small_units,
+    without_placeholders,
+)
+from bids_app.study.renaming import NO_RENAMING, Renaming
 from bids_app.study.targets import ModelTarget, correlated_measure, priors, subject_labels
 from bids_app.validation.exchangeability import stratified_shuffle
 from bids_app.validation.splits import TEST_SET
@@ -133,6 +138,10 @@ class Study:
             table[COVARIATE + name] = self.column(name)
         return table
 
+    def split_table(self, split: str) -> Table:
+        rows = self.rows_in(split)
+        return {name: values[rows] for name, values in self.table().items()}
+
     def column(self, name: str) -> Array:
         """A phenotype for each row: floats with NaN, or strings with "" for missing."""
         phenotypes = self.cohort.phenotypes
@@ -163,7 +172,9 @@ def define_study(cohort: Cohort, model: ModelTarget | None = None) -> Study:
         for name in settings.correlate:
             correlated_measure(cohort, name)
         if settings.predictors:
-            cohort = replace(cohort, settings=settings.updated(predictors=resolve_predictors(cohort)))
+            cohort = replace(
+                cohort, settings=settings.updated(predictors=resolve_predictors(cohort))
+            )
     cohort, groupings = _grouping_columns(cohort)
     class_of = None
     if design.sample is SampleKind.TRIAL:
@@ -180,6 +191,11 @@ def define_study(cohort: Cohort, model: ModelTarget | None = None) -> Study:
     for role in ("pair", "family"):  # They may be written at one visit only.
         if role in rows:
             rows[role] = rows.groupby("participant_id")[role].transform("max")
+    if "family" in rows:
+        families = rows.groupby("participant_id")["family"].first()
+        rows["family"] = rows["participant_id"].map(
+            without_placeholders(families, groupings["family"])
+        )
     rows["unit"] = rows["pair"] if "pair" in rows else rows["participant_id"]
     if design.unit == "run":
         rows["unit"] += " run " + rows["run"]
@@ -237,7 +253,12 @@ def _condition_rows(
         classes = tuple(match_name(name, names, "condition") for name in asked)
     labels = {name.casefold(): label for label, name in enumerate(classes)}
     present = {
-        (file.participant_id, file.session if by_visit else "", run_label(file.entities) if by_run else "", labels[condition])
+        (
+            file.participant_id,
+            file.session if by_visit else "",
+            run_label(file.entities) if by_run else "",
+            labels[condition],
+        )
         for file in files
         if (condition := condition_of(file)) in labels
     }
@@ -247,7 +268,9 @@ def _condition_rows(
         rows = _complete_sets(rows[rows["run"] != ""] if by_run else rows, len(classes), by_run)
         lacking = set(cohort.subjects) - set(rows["participant_id"])
         if by_visit:
-            lacking |= set(cohort.visit_ids) - {*map(visit_id, rows["participant_id"], rows["session"])}
+            lacking |= set(cohort.visit_ids) - {
+                *map(visit_id, rows["participant_id"], rows["session"])
+            }
         cohort = cohort.without(lacking, f"lacks one of {join_names(classes)}")
     unused = [name for name, used in (("run", by_run), ("session", by_visit)) if not used]
     return cohort, Target("condition", classes), rows.drop(columns=unused)
@@ -309,4 +332,3 @@ def _require_enough(study: Study) -> None:
         sizes = ", ".join(f"{n} {name}" for name, n in zip(target.classes, counts, strict=True))
         hint = "For one subject, give --cv-unit run." if "condition" in train else "See --classes."
         raise DataError(f"Each class needs {MIN_PER_CLASS} training samples, not {sizes}. {hint}")
-

@@ -1,12 +1,10 @@
 """Which phenotype is predicted, the order of its classes, and their priors."""
 
-from itertools import chain
-from bids_app.study.design import SESSION, SampleKind
-from bids_app.study.visits import in_order
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +16,9 @@ from bids_app.core.labels import canonical, split_words, to_labels
 from bids_app.core.samples import Target
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import USUAL_TARGETS, Cohort
+from bids_app.study.design import SESSION, SampleKind
 from bids_app.study.renaming import HINT, Renaming, renamable
+from bids_app.study.visits import in_order
 
 _CONTROL_WORDS = r"control|healthy|comparison|placebo|(neuro)?typical|\bnormal\b"
 _CONTROL_NAMES = "sham|(?:hc|hv|nt|ctrl?|ctl|nc|tdc?)s?|nd|con|cn|0"
@@ -124,7 +124,9 @@ def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectL
         numeric = model.target.numeric
     else:
         name = target_column(cohort)
-        cohort = cohort.without(set(cohort.subjects) - cohort.phenotypes.listed, "not in participants.tsv")
+        cohort = cohort.without(
+            set(cohort.subjects) - cohort.phenotypes.listed, "not in participants.tsv"
+        )
         numeric = phenotypes.is_numeric(name) and not settings.classes
     cohort.require_one_visit(name)
     values = phenotypes.numbers(name) if numeric else phenotypes.categories(name)
@@ -146,8 +148,12 @@ def _session_labels(cohort: Cohort, model: ModelTarget | None) -> SubjectLabels:
     """Each visit's class is its session. Only subjects who have them all take part."""
     settings = cohort.settings
     present = in_order(chain(*cohort.visits.values()), settings.session_label)
-    asked = list(map(model.renaming.in_dataset, model.target.classes)) if model else settings.classes
-    classes = [match_name(name.removeprefix("ses-"), present, "session") for name in asked] or present
+    asked = (
+        list(map(model.renaming.in_dataset, model.target.classes)) if model else settings.classes
+    )
+    classes = [
+        match_name(name.removeprefix("ses-"), present, "session") for name in asked
+    ] or present
     if len(classes) > MAX_CLASSES:
         raise UsageError(f"There are {len(classes)} sessions. Choose some with --session-label.")
     lacking = [who for who, labels in cohort.visits.items() if not set(classes) <= set(labels)]

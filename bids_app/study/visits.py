@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from bids_app.core.errors import UsageError, counted, join_names, match_name
+from bids_app.core.errors import UsageError, join_names, match_name
 from bids_app.core.labels import split_words
 from bids_app.core.progress import log
 from bids_app.outputs.store import StoredFile
@@ -67,7 +67,7 @@ def resolve_sessions(files: FilesByFamily, settings: Settings, must_choose: bool
 
 
 def _has_repeated_visits(files: FilesByFamily) -> bool:
-    """Whether anybody has one task's features from several sessions. Tasks may each have their own."""
+    """Whether anybody has several sessions of one task. Two tasks may each have their own."""
     sessions = defaultdict(set)
     for family, of_family in files.items():
         for file in of_family:

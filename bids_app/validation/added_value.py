@@ -45,7 +45,10 @@ def partial_association(
     if target.numeric:
         responses = labels[:, None]
     else:
-        responses, brain = one_hot(labels, target.n_scores), brain - brain.mean(axis=1, keepdims=True)
+        responses, brain = (
+            one_hot(labels, target.n_scores),
+            brain - brain.mean(axis=1, keepdims=True),
+        )
     residuals = [values - known @ (known.T @ values) for values in (responses, brain)]
     norms = np.linalg.norm(residuals, axis=(1, 2))
     if (freedom := n_units - known.shape[1]) < 3:

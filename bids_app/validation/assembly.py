@@ -1,8 +1,5 @@
 """Building the learner and the pipeline that the settings ask for."""
 
-from bids_app.core.samples import TABLE
-from bids_app.features.change import has_two_visits, steps_of_change
-from bids_app.validation.stacking import Stacked
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,13 +10,15 @@ from bids_app import registry
 from bids_app.core.columns import Named
 from bids_app.core.errors import UsageError
 from bids_app.core.learning import Learner, Step
-from bids_app.core.samples import Block, Target
+from bids_app.core.samples import TABLE, Block, Target
+from bids_app.features.change import has_two_visits, steps_of_change
 from bids_app.features.preparation import Balance, Centre, Combat, RemoveCovariates, Standardise
 from bids_app.settings.model import Settings
 from bids_app.settings.options import flag
 from bids_app.validation.nested import Calibrated, Tuned
 from bids_app.validation.pipeline import Pipeline
 from bids_app.validation.splits import ResamplingPlan
+from bids_app.validation.stacking import Stacked
 
 
 def model_class(settings: Settings) -> type[Learner]:
@@ -38,7 +37,9 @@ def check_settings(settings: Settings) -> None:
         if settings.harmonize != "none":
             raise UsageError(f"--model {settings.model} cannot --harmonize. Choose another model.")
         if settings.sessions == "change":
-            raise UsageError(f"--model {settings.model} needs each visit's own covariances, not their change.")
+            raise UsageError(
+                f"--model {settings.model} needs each visit's own covariances, not their change."
+            )
 
 
 def build_learner(settings: Settings, target: Target, plan: ResamplingPlan) -> Learner:

@@ -27,7 +27,7 @@ def part_of(samples: Samples, part: str) -> Samples:
 
 @dataclass(frozen=True)
 class Stacked(Learner):
-    """Stacking (Wolpert, 1992) with weights that are not negative (Breiman, 1996)."""
+    """Stacking (Wolpert, 1992), with weights that are not negative."""
 
     table: Learner
     brain: Learner
@@ -111,7 +111,9 @@ class Stacked(Learner):
         weights = blend_weights(held_out, targets, balanced_weights(indicators))
         # The spread of the table's scores, which is alike in all folds, so that they can be pooled.
         combined = np.einsum("pl,plik->lik", weights, held_out)
-        spread = np.sqrt(np.mean(combined**2, axis=(1, 2)) / np.mean(held_out[0] ** 2, axis=(1, 2)).clip(1e-12))
+        spread = np.sqrt(
+            np.mean(combined**2, axis=(1, 2)) / np.mean(held_out[0] ** 2, axis=(1, 2)).clip(1e-12)
+        )
         return weights * reciprocal(spread, 1e-12)
 
     def cost(self, n_samples: int, n_features: int) -> float:
@@ -148,6 +150,8 @@ def blend_weights(scores: Array, targets: Array, row_weights: Array) -> Array:
     )
     first_alone = np.array([np.ones_like(first), np.zeros_like(first)])
     second_alone = np.array([np.zeros_like(first), safe_divide(with_second, second)])
-    gains = [safe_divide(c.clip(0) ** 2, v) for c, v in ((with_first, first), (with_second, second))]
+    gains = [
+        safe_divide(c.clip(0) ** 2, v) for c, v in ((with_first, first), (with_second, second))
+    ]
     alone = np.where(gains[1] > gains[0], second_alone, first_alone)
     return np.where((both > 0).all(axis=0), both, alone)

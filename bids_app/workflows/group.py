@@ -1,6 +1,5 @@
 """The group level: run each analysis, and write its folder whole."""
 
-from bids_app.study.loading import load_samples
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -190,6 +189,6 @@ def _grossly_off(study: Study, workers: Workers) -> dict[str, str]:
     cohort = study.cohort
     files = {f.name: cohort.files[f.name] for f in cohort.families if f.screened}
     study = replace(study, cohort=replace(cohort, files=files))
-    reasons = grossly_off(study(study, workers))
+    reasons = grossly_off(study, load_samples(study, workers))
     require_few_excluded(study, reasons)
     return reasons

@@ -1,19 +1,16 @@
 """``group --apply``: a saved model's validation on a dataset that it has never seen."""
 
-from bids_app.analyses.added_value import describe_external_gain, is_stacked
-from bids_app.analyses.apply.predictions import other_sessions
-from bids_app.analyses.predict import join_look_alikes
-from bids_app.study.likeness import find_alike
-from bids_app.validation.stacking import BRAIN, part_of
 from pathlib import Path
 
 import numpy as np
 
+from bids_app.analyses.added_value import describe_external_gain, is_stacked
 from bids_app.analyses.apply.predictions import (
     apply_model,
     apply_to_samples,
     check_columns,
     cohort_for,
+    other_sessions,
     study_for,
 )
 from bids_app.analyses.apply.settings import adopt_model_settings, renaming_for, warn_of_overruled
@@ -25,7 +22,7 @@ from bids_app.analyses.findings import (
     describe_validation,
 )
 from bids_app.analyses.outcome import Analysis, Result
-from bids_app.analyses.predict import leave_out, permutations_for
+from bids_app.analyses.predict import join_look_alikes, leave_out, permutations_for
 from bids_app.analyses.saving import scan_digests
 from bids_app.analyses.sections import AppliedModel
 from bids_app.core.errors import join_names
@@ -36,10 +33,12 @@ from bids_app.outputs.names import outputs_among, sidecar_of
 from bids_app.outputs.saved_model import SavedModel, load_model
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
+from bids_app.study.likeness import find_alike
 from bids_app.study.screening import require_few_excluded
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import evaluate_test_set
+from bids_app.validation.stacking import BRAIN, part_of
 
 
 def external_cohort(given: Settings) -> Cohort:
@@ -78,7 +77,9 @@ class ExternalValidation(Analysis):
         findings.add(describe_validation(study, {"test": test}))
         findings.warnings += other_sessions(model, cohort)
         if is_stacked(problem):
-            findings.add(describe_external_gain(problem, test, baseline, count, [*settings.predictors]))
+            findings.add(
+                describe_external_gain(problem, test, baseline, count, [*settings.predictors])
+            )
             audited = evaluate_test_set(problem, applied.prediction.parts[BRAIN], baseline, 0)
             samples = part_of(samples, BRAIN)
         if settings.harmonize != "none":

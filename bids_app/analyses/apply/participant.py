@@ -1,17 +1,21 @@
 """``participant --apply``: extract features as a saved model did, and predict each subject."""
 
-from bids_app.analyses.apply.predictions import check_columns
-from bids_app.analyses.apply.settings import columns_needed
-from bids_app.core.samples import TABLE
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.apply.predictions import apply_model, cohort_for, other_sessions, study_for
+from bids_app.analyses.apply.predictions import (
+    apply_model,
+    check_columns,
+    cohort_for,
+    other_sessions,
+    study_for,
+)
 from bids_app.analyses.apply.settings import (
     adopt_model_settings,
+    columns_needed,
     extraction_passes,
     renaming_for,
     require_trained_template,
@@ -23,6 +27,7 @@ from bids_app.core.findings import ResultTable
 from bids_app.core.labels import to_label
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import log
+from bids_app.core.samples import TABLE
 from bids_app.features.base import family_named
 from bids_app.features.design import parse_contrast
 from bids_app.features.maps import condition_of
@@ -95,7 +100,9 @@ def _check_dataset(model: SavedModel, passes: Sequence[Settings]) -> list[str]:
         phenotypes = Phenotypes(raw_root(settings.bids_dir), everybody, settings)
         renaming = renaming_for(model, settings)
         columns = {name: renaming.in_dataset(name) for name in needed}
-        later = [n for n, c in columns.items() if phenotypes.has(c) and phenotypes.varies_by_visit(c)]
+        later = [
+            n for n, c in columns.items() if phenotypes.has(c) and phenotypes.varies_by_visit(c)
+        ]
         check_columns(model, renaming, phenotypes, [*AS_PHENOTYPES, *later])
     for extraction in passes:
         _require_conditions(extraction, runs)
@@ -149,9 +156,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
     name = to_label(settings.name or model.settings["name"])
     applied = apply_model(model, study, workers)
     columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
-    table = study.rows.filter(_IDENTIFIERS).assign(
-        **columns, unlike_training=applied.unusual
-    )
+    table = study.rows.filter(_IDENTIFIERS).assign(**columns, unlike_training=applied.unusual)
     off = table["participant_id"].map(applied.grossly_off)
     table[list(columns)] = table[list(columns)].mask(off.notna(), axis=0)
     table["unlike_training"] = off.where(off.notna(), table["unlike_training"])

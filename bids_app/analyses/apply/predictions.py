@@ -1,10 +1,8 @@
 """A saved model's predictions of a new dataset's features, alike at both levels."""
 
-from itertools import chain
-from bids_app.study.visits import in_order
-from bids_app.study.loading import load_samples
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -39,6 +37,7 @@ from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.screening import off_for_model
 from bids_app.study.study import Study, define_study
 from bids_app.study.targets import ModelTarget
+from bids_app.study.visits import in_order
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.pipeline import Pipeline
@@ -143,7 +142,7 @@ def study_for(model: SavedModel, cohort: Cohort, is_observed: bool) -> Study:
 
 
 def apply_model(model: SavedModel, study: Study, workers: Workers) -> Applied:
-    return apply_to_samples(model, study(study, workers, model))
+    return apply_to_samples(model, study, load_samples(study, workers, model))
 
 
 def apply_to_samples(model: SavedModel, study: Study, samples: Samples) -> Applied:
@@ -187,7 +186,7 @@ def _inconsistent(study: Study, cause: str) -> DataError:
 def _renamed_covariates(
     model: SavedModel, study: Study
 ) -> tuple[Mapping[str, Array], list[list[str]]]:
-    """The covariates and sites of the rows, and for each row which of the needed columns it lacks."""
+    """The rows' covariates and sites, and for each row which of the needed columns it lacks."""
     table: dict[str, Array] = {}
     gaps: list[list[str]] = [[] for _ in study.labels]
 

@@ -1,11 +1,7 @@
 """The settings under which a saved model runs on a new dataset."""
 
-from collections import defaultdict
-from bids_app.features.table.family import predictor_levels
-from bids_app.models.covariates import Levels
-from bids_app.study.cohort import ModelData
-from bids_app.study.design import StudyDesign
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,14 +9,17 @@ from pydantic import ValidationError
 
 from bids_app.core.columns import Voxels, same_anatomy, split_cohort
 from bids_app.core.errors import DataError, MissingInputError, UsageError, join_names
-from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.features.design import parse_contrast
 from bids_app.features.resources import RESOURCES, resource_file
+from bids_app.features.table.family import predictor_levels
 from bids_app.inputs.atlases import SPHERES
+from bids_app.models.covariates import Levels
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.settings.model import Settings, options_in
 from bids_app.settings.options import Scope, flag
+from bids_app.study.cohort import ModelData
+from bids_app.study.design import StudyDesign
 from bids_app.study.renaming import Renaming
 
 
@@ -89,7 +88,9 @@ def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
     settings = _override(given, values | _resources(model, given))
     if (settings.sessions == "change") != (trained.sessions == "change"):
         was = "was" if trained.sessions == "change" else "was not"
-        raise UsageError(f"The model {was} trained on the change between visits. Leave out --sessions.")
+        raise UsageError(
+            f"The model {was} trained on the change between visits. Leave out --sessions."
+        )
     if _classifies_visits(model):
         return settings.updated(target=trained.target, sessions=trained.sessions)
     return settings

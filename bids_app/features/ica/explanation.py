@@ -1,6 +1,5 @@
 """What a group ICA adds to an analysis, and the decomposition as an analysis of its own."""
 
-from bids_app.features.change import AtBothVisits, has_two_visits, stack_visits, subtract_visits
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,11 +11,12 @@ from bids_app.analyses.naming import name_analyses
 from bids_app.analyses.outcome import Analysis, Result, StudyOutcome
 from bids_app.core.columns import Edges
 from bids_app.core.findings import Findings, MetricsSection, Number, ResultMap, ResultTable
-from bids_app.core.learning import Fitted, FittedPipeline
+from bids_app.core.learning import Fitted
 from bids_app.core.parallel import Workers
 from bids_app.core.progress import track
 from bids_app.core.samples import Block
 from bids_app.features.base import Request
+from bids_app.features.change import AtBothVisits, has_two_visits, stack_visits, subtract_visits
 from bids_app.features.ica.family import IcaFamily
 from bids_app.features.ica.noise import broken_rules
 from bids_app.features.ica.reduction import SpatialRegression, dual_regression_maps
@@ -100,7 +100,9 @@ def describe_components(outcome: StudyOutcome) -> Findings:
     study, target = outcome.study, outcome.study.target
     grouped = target.classes and not study.design.within_subjects
     groups = pd.Categorical.from_codes(study.labels, target.classes) if grouped else "all"
-    rows = study.rows.filter(["participant_id", "split", "session", "run", "condition"]).assign(group=groups)
+    rows = study.rows.filter(["participant_id", "split", "session", "run", "condition"]).assign(
+        group=groups
+    )
     name, block = next(item for item in outcome.samples.blocks.items() if item[1].family == ICA)
     final, *folds = (m.steps[name][GroupIca.name] for m in (outcome.final, *outcome.cv.models))
     findings = _describe(study.cohort, rows, block, final, folds, outcome.workers)

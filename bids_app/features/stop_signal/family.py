@@ -1,10 +1,9 @@
 """Stop-signal behavior: a table for each run and subject, features, and phenotypes."""
 
 import re
-from fnmatch import fnmatchcase
-from bids_app.inputs.phenotypes import visit_id
 from collections import defaultdict
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,9 @@ from bids_app.features.stop_signal.solver import (
 from bids_app.inputs.bold import Bold
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.files import read_text
+from bids_app.inputs.phenotypes import visit_id
 from bids_app.inputs.runs import RunData
-from bids_app.inputs.tables import find_name, parse_numbers
+from bids_app.inputs.tables import parse_numbers
 from bids_app.outputs.store import FeatureStore, StoredFile
 from bids_app.outputs.writer import Writer
 

@@ -1,17 +1,16 @@
 """The ``--predictors`` as a block: numbers as they are, and categories as indicators."""
 
-from bids_app.core.arrays import Array
-from bids_app.outputs.saved_model import SavedModel
-from bids_app.core.samples import TABLE
 from collections.abc import Sequence
 
 import numpy as np
 
+from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns, Named
 from bids_app.core.errors import DataError, join_names
-from bids_app.core.samples import Block
+from bids_app.core.samples import TABLE, Block
 from bids_app.features.base import Family, Request
-from bids_app.models.covariates import MIN_SUBJECTS, Levels, encode_design, subjects_of
+from bids_app.models.covariates import MIN_SUBJECTS, Levels, encode_design
+from bids_app.outputs.saved_model import SavedModel
 
 
 class TableFamily(Family):

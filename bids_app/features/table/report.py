@@ -16,11 +16,16 @@ def added_value(results: Results) -> Iterator[Block]:
     estimates = [
         plots.ForestRow(label, score.value, score.ci, SPLITS[split] if added.test else "")
         for split, gain in gains.items()
-        for label, score in (("table", gain.baseline), ("brain", gain.brain), ("both", gain.combined))
+        for label, score in (
+            ("table", gain.baseline),
+            ("brain", gain.brain),
+            ("both", gain.combined),
+        )
     ]
     chart = plots.forest(estimates, capital(metric_name(added.metric)), part.chance(added.metric))
     caption = f"The table is {join_names(added.predictors, 12)}. " + " ".join(
-        f"In {'the ' if split == 'test' else ''}{SPLITS[split]}, the brain adds {estimate(gain.gain)}."
+        f"In {'the ' if split == 'test' else ''}{SPLITS[split]}, the brain adds "
+        f"{estimate(gain.gain)}."
         for split, gain in gains.items()
     )
     caption += (

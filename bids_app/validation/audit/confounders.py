@@ -1,6 +1,5 @@
 """Finding a study's possible confounders among its phenotypes and features."""
 
-from bids_app.study.run_quality import names_mean_fd
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from bids_app.core.errors import DataError, UsageError
 from bids_app.core.progress import log
 from bids_app.core.samples import Block, Samples, Table
 from bids_app.inputs.cells import SITE_LIKE
+from bids_app.study.run_quality import names_mean_fd
 from bids_app.study.study import Study
 from bids_app.validation.audit.solver import MIN_ROWS, is_known
 from bids_app.validation.intervals import Z
@@ -80,8 +80,8 @@ def motion_in_edges(block: Block, motion: Array) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Confounder:
-    """``kind`` is motion, missing, site, visit, age, sex, covariate or audit. ``values`` follow the rows:
-    floats with NaN, or strings with "" for missing."""
+    """``kind`` is motion, missing, site, visit, age, sex, covariate or audit. ``values`` follow
+    the rows: floats with NaN, or strings with "" for missing."""
 
     kind: str
     values: Array
@@ -96,7 +96,9 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
     recognised = {name: kind for name in phenotypes.columns if (kind := _kind_of(name))}
     candidates = {}
     for name, kind in (recognised | asked | recognised).items():
-        if name in (study.target.name, settings.target) or (name in settings.predictors and name not in asked):
+        if name in (study.target.name, settings.target) or (
+            name in settings.predictors and name not in asked
+        ):
             continue
         try:
             candidates[name] = Confounder(kind, study.column(name))

@@ -1,7 +1,5 @@
 """The confound audit of a validated study, as findings and in plain words."""
 
-from bids_app.core.samples import TABLE
-from bids_app.study.design import SampleKind
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,9 +10,10 @@ import numpy as np
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
 from bids_app.core.findings import Estimate, Findings, Metrics, MetricsSection, Number, ResultTable
-from bids_app.core.samples import Samples, Table
+from bids_app.core.samples import TABLE, Samples, Table
 from bids_app.reports import wording
 from bids_app.reports.wording import METRICS, p_clause
+from bids_app.study.design import SampleKind
 from bids_app.study.study import Study
 from bids_app.validation.audit.confounders import Confounder, find_confounders, motion_in_edges
 from bids_app.validation.audit.solver import (
@@ -83,7 +82,8 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
     relevant = {
         name: confounder
         for name, confounder in confounders.items()
-        if not (study.design.conditions or study.design.classifies_visits) or varies_within(subjects, confounder.values)
+        if not (study.design.conditions or study.design.classifies_visits)
+        or varies_within(subjects, confounder.values)
     }
     if relevant:
         table = {name: values[rows] for name, values in samples.table.items()}
@@ -143,7 +143,9 @@ def _test_confounders(
             metric,
             float(compute_metrics(target, labels[None], alone)[metric].mean()),
             association_p(target, labels[rows], column[rows], blocks[rows], rng),
-            np.nan if repeated else partial_confounder_p(target, labels[rows], scores[rows], column[rows], rng),
+            np.nan
+            if repeated
+            else partial_confounder_p(target, labels[rows], scores[rows], column[rows], rng),
         )
     tests = {
         name: ConfounderTest(confounders[name].kind, v.alone, v.p_target, v.p_partial, v.flagged)
