@@ -8,8 +8,8 @@ from bids_app.cli import main
 from bids_app.simulate.brain import SPACE
 from tests.conftest import QUIET
 
-#: Time series are predicted within a subject, so they have no group model.
-FAMILIES = [name for name in registry.FAMILIES if name != "timeseries"]
+#: Time series are predicted within a subject, so they have no group model. A table is no image.
+FAMILIES = [name for name in registry.FAMILIES if name not in ("timeseries", "table")]
 EXTRACTION = (
     *("--paradigm", "stop-signal", "--ica-components", "4"),
     *("--network-measures", "degree", "--network-threshold", "0.4"),

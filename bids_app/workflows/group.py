@@ -30,6 +30,7 @@ from bids_app.settings.model import ANALYSIS_SETTINGS, Settings, options_in
 from bids_app.settings.options import Scope
 from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import AnalysisKind
+from bids_app.study.loading import load_samples
 from bids_app.study.screening import grossly_off, require_few_excluded
 from bids_app.study.study import Study
 from bids_app.validation.assembly import check_settings

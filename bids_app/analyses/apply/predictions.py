@@ -33,6 +33,7 @@ from bids_app.settings.model import Settings, options_in
 from bids_app.settings.options import Scope, flag
 from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import SampleKind, StudyDesign
+from bids_app.study.loading import load_samples
 from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.screening import off_for_model
 from bids_app.study.study import Study, define_study
