@@ -27,7 +27,7 @@ NULL_DATASETS, EFFECT_DATASETS = 500, 200
 ALPHA, MIN_COVERAGE, MAX_NULL_BIAS = 0.05, 0.90, 0.02
 HEADER = (
     "| Model | Scheme | n | Classes | False positives | Null estimate | Null coverage "
-    "| True score | Bias | Coverage |\n" + "|---" * 10 + "|"
+    "| True score | Power | Bias | Coverage |\n" + "|---" * 11 + "|"
 )
 
 
@@ -80,6 +80,7 @@ def table_row(cell: Cell, result: dict) -> str:
         f"{null['truth'] + null['bias']:.3f}",
         f"{min(null['covered']) / null['datasets']:.1%}",
         f"{effect['truth']:.2f}",
+        f"{effect['rejected'] / effect['datasets']:.0%}",
         f"{effect['bias']:+.3f}",
         f"{min(effect['covered']) / effect['datasets']:.1%}",
     )

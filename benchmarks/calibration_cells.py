@@ -2,20 +2,31 @@
 
 import zlib
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
+from benchmarks.calibration_designs import (
+    COLUMNS,
+    clustered_normal,
+    clustered_table,
+    table_and_brain,
+)
+from bids_app.analyses.added_value import measure_gain, part_problem
 from bids_app.core.arrays import Array
-from bids_app.core.columns import Edges, Grid, Voxels
-from bids_app.core.samples import Block, Samples, Target
+from bids_app.core.columns import Edges, Grid, Named, Voxels
+from bids_app.core.learning import Prediction
+from bids_app.core.samples import TABLE, Block, Samples, Target
 from bids_app.settings.model import Settings
 from bids_app.study.design import StudyDesign
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.cross_validation import Problem, Task, run_folds, scores_by_repeat
-from bids_app.validation.evaluation import cross_validate, evaluate_test_set
-from bids_app.validation.metrics import Scores, compute_metrics
+from bids_app.validation.evaluation import cross_validate, evaluate_part, evaluate_test_set
+from bids_app.validation.intervals import SHARED_TRAINING
+from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
 from bids_app.validation.nested import Calibrated
 from bids_app.validation.permutation import NullDistribution
+from bids_app.validation.stacking import BRAIN
 
 FEATURES, REGIONS, VOLUMES, SITES, POPULATION = 40, 6, 40, 4, 2000
 #: With 19 permutations, p <= 0.05 exactly if none does as well as the observed labels.
@@ -33,12 +44,18 @@ SCHEMES: dict[str, dict] = {
     "decode": {"decode": [["a", "b"]]},
     "leave-run-out": {"decode": [["a", "b"]], "cv": "leave-one-out", "cv_unit": "run"},
     "test set": {},
+    "families": {},
+    "visits": {"sessions": "separate"},
+    "which visit": {"sessions": "separate", "target": "session"},
+    "added value": {"features": ["glm", "table"]},
 }
+CLUSTERED = ("families", "visits", "which visit")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """``n`` samples, whose classes are in the ratio ``balance``, or whose target is a number."""
+    """``n`` samples, whose classes are in the ratio ``balance``, or whose target is a number.
+    In a ``CLUSTERED`` scheme, ``n`` counts the families or the people."""
 
     model: str
     scheme: str
@@ -86,6 +103,9 @@ CELLS = [
             ("leave-run-out", 24, "1:1"),
             ("test set", 20, "1:1"),
             ("test set", 200, "3:1"),
+            *product(("5-fold", "families", "visits"), [32], ("1:1", "number")),
+            ("which visit", 20, "1:1"),
+            *product(["added value"], (60, 200), ("1:1", "number")),
         )
     ),
 ]
@@ -106,6 +126,12 @@ def simulate(
     cell: Cell, settings: Settings, n: int, effect: bool, rng: np.random.Generator
 ) -> tuple[Samples, Array]:
     """Independent normal features, shifted by the label; pairs and sites share an offset."""
+    if cell.scheme in CLUSTERED:
+        return _simulate_clustered(cell, n, effect, rng)
+    if cell.scheme == "added value":
+        columns, brain, labels = table_and_brain(n, FEATURES, cell.balance == "number", effect, rng)
+        named = Block(TABLE, columns.astype(np.float32), Named(tuple(map(str, range(COLUMNS)))))
+        return Samples({"glm": _voxels(brain), TABLE: named}, {"unit": np.arange(n)}), labels
     rows, paired = np.arange(n), bool(settings.decode) or settings.cv_unit == "pair"
     if cell.balance == "number":
         labels = rng.normal(size=n)
@@ -124,8 +150,7 @@ def simulate(
         volumes = {"volumes": np.full(n, float(VOLUMES))}
         block = Block("connectivity", values.astype(np.float32), edges, "covariance", volumes)
         return Samples({block.family: block}, table), labels
-    values = rng.normal(size=(n, FEATURES))
-    values[:, :5] += effect * (0.4 if cell.balance == "number" else 0.8) * labels[:, None]
+    values = rng.normal(size=(n, FEATURES)) + effect * _planted(cell, labels)
     if paired:
         values += 0.5 * rng.normal(size=(n // 2, FEATURES))[table["unit"]]
     if settings.site:
@@ -134,8 +159,31 @@ def simulate(
     if settings.covariates:
         table["covariate:age"] = rng.normal(size=n)
         values += 0.5 * table["covariate:age"][:, None]
+    return Samples({"glm": _voxels(values)}, table), labels
+
+
+def _simulate_clustered(
+    cell: Cell, n: int, effect: bool, rng: np.random.Generator
+) -> tuple[Samples, Array]:
+    """Features and labels that are each alike within a unit. Some units are discordant."""
+    table = clustered_table(n, cell.scheme)
+    labels = clustered_normal(table["unit"], 1, rng)[:, 0]
+    if cell.scheme == "which visit":
+        labels = table["session"].astype(int)
+    elif cell.balance != "number":
+        labels = (labels > np.median(labels)).astype(int)
+    values = clustered_normal(table["unit"], FEATURES, rng) + effect * _planted(cell, labels)
+    return Samples({"glm": _voxels(values)}, table), labels
+
+
+def _planted(cell: Cell, labels: Array) -> Array:
+    size = 0.4 if cell.balance == "number" else 0.8
+    return np.outer(labels, np.where(np.arange(FEATURES) < 5, size, 0))
+
+
+def _voxels(values: Array) -> Block:
     voxels = Voxels(Grid((FEATURES, 1, 1), np.eye(4)), np.arange(FEATURES))
-    return Samples({"glm": Block("glm", values.astype(np.float32), voxels)}, table), labels
+    return Block("glm", values.astype(np.float32), voxels)
 
 
 def _pose(cell: Cell, settings: Settings, samples: Samples, labels: Array) -> Problem:
@@ -172,6 +220,8 @@ def run_trial(cell: Cell, number: int, effect: bool) -> Trial:
     problem = _pose(cell, settings, *simulate(cell, settings, cell.n, effect, rng))
     target, pipeline, labels = problem.target, problem.pipeline, problem.labels
     names = ("r", "mae") if target.numeric else ("auc", "balanced_accuracy")
+    if cell.scheme == "added value":
+        return _added_value_trial(problem, *simulate(cell, settings, POPULATION, effect, rng))
     needs_model = effect or target.numeric or cell.scheme == "test set"
     final = pipeline.fit(problem.samples, labels)[0] if needs_model else None
 
@@ -179,18 +229,40 @@ def run_trial(cell: Cell, number: int, effect: bool) -> Trial:
         samples, own = simulate(cell, settings, cell.n, effect, rng)
         tested = replace(problem, samples=samples, labels=own)
         prediction = pipeline.predict(final, samples)
-        metrics = evaluate_test_set(tested, prediction, labels, PERMUTATIONS * (not effect)).metrics
-        rejected = not effect and metrics[names[0]].p <= 0.05
+        metrics = evaluate_test_set(tested, prediction, labels, PERMUTATIONS).metrics
+        rejected = metrics[names[0]].p <= 0.05
     else:
         metrics = cross_validate(problem, 0).metrics
-        rejected = not effect and _rejects(problem, names[0], metrics[names[0]].value)
+        rejected = _rejects(problem, names[0], metrics[names[0]].value)
 
     truth = dict.fromkeys(names, 0.5) | {"balanced_accuracy": 1 / target.n_scores}
     if effect or target.numeric:
         samples, own = simulate(cell, settings, POPULATION, effect, rng)
-        scores = pipeline.predict(final, samples).scores
-        scores = Scores.from_regression(scores, labels) if target.numeric else Scores(scores)
-        truth = {name: v[0] for name, v in compute_metrics(target, own[None], scores[None]).items()}
+        truth = _true_metrics(problem, pipeline.predict(final, samples), own)
         truth |= {} if effect else {"r": 0.0}
     covered = tuple(metrics[n].ci[0] <= truth[n] <= metrics[n].ci[1] for n in names)
     return Trial(metrics[names[0]].value, float(truth[names[0]]), bool(rejected), covered)
+
+
+def _added_value_trial(problem: Problem, population: Samples, labels: Array) -> Trial:
+    """The estimate, its test and its truth are those of the gain over the table alone."""
+    combined = cross_validate(problem, 0)
+    table = cross_validate(part_problem(problem, TABLE), 0)
+    brain = evaluate_part(part_problem(problem, BRAIN), combined, BRAIN)
+    gain = measure_gain(problem, combined, table, brain, SHARED_TRAINING).gain
+    final = problem.pipeline.fit(problem.samples, problem.labels)[0]
+    both = problem.pipeline.predict(final, population)
+    metric = ranking_metric(problem.target)
+    with_brain, alone = (
+        _true_metrics(problem, prediction, labels)[metric]
+        for prediction in (both, both.parts[TABLE])
+    )
+    truth = with_brain - alone
+    return Trial(gain.value, truth, gain.p <= 0.05, (gain.ci[0] <= truth <= gain.ci[1],))
+
+
+def _true_metrics(problem: Problem, prediction: Prediction, labels: Array) -> dict[str, float]:
+    target, scores = problem.target, prediction.scores
+    scores = Scores.from_regression(scores, problem.labels) if target.numeric else Scores(scores)
+    metrics = compute_metrics(target, labels[None], scores[None])
+    return {name: float(values[0]) for name, values in metrics.items()}
