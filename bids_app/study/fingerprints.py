@@ -13,6 +13,8 @@ from bids_app.models.covariates import present_regions, well_covered
 
 #: A map is read at no more than this many places, and a table in this many columns.
 MAX_PLACES = 6000
+#: Rounding makes no more than this share of a map's neighbours equal.
+MAX_TIES = 0.05
 #: Named variables identify a person only if they are this many, as the edges of a network are.
 MIN_NAMED = 500
 #: The cost of a tangent vector grows with the cube of its regions, so more are taken in parts.
@@ -85,8 +87,12 @@ def _of_maps(neighbours: Array) -> Fingerprints:
     """
     with np.errstate(invalid="ignore"):
         steps = neighbours[:, 1] - neighbours[:, 0]
-    # Some tools write zero outside the mask, and a mask's edge is no likeness.
-    steps[(steps == 0) | (neighbours == 0).any(axis=1)] = np.nan
+    # Some tools fill what is outside the mask with a constant, and a shared mask is no likeness.
+    flat = steps == 0
+    filled = flat.sum(axis=1, keepdims=True) > MAX_TIES * np.isfinite(steps).sum(
+        axis=1, keepdims=True
+    )
+    steps[(flat & filled) | (neighbours == 0).any(axis=1)] = np.nan
     return Fingerprints(steps)
 
 

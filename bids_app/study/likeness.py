@@ -33,9 +33,10 @@ MIN_COPY_FEATURES = 10
 ROUNDING = 1e-5
 #: Features are clipped at this many standard deviations, so that a few cannot make a likeness.
 CLIP = 2.0
-#: Of a pair's likeness, this share must be there in the median stretch of so many features.
+#: Of a pair's likeness, this share must be there in the median of so many stretches of features.
 MIN_EVENNESS = 0.6
-STRETCH = 8
+N_STRETCHES = 48
+MIN_STRETCH = 16
 
 
 @dataclass(frozen=True)
@@ -146,15 +147,16 @@ def _copies(residuals: Array) -> Array:
     sketch = residuals[:, ::stride].astype(float)
     squares = (sketch**2).sum(axis=1)
     near = (squares[:, None] + squares - 2 * sketch @ sketch.T).astype(np.float32)
-    limit = ROUNDING
+    limits = np.full(len(near), ROUNDING)
     if residuals.shape[1] >= MIN_FEATURES:
-        # Among near neighbours, as the distance between sites may be any times larger.
-        usual = np.median(np.sort(near, axis=1)[:, min(MAX_GROUP, len(near) - 1)].clip(0))
-        limit = max(COPY_DISTANCE * float(stride * usual) ** 0.5, ROUNDING)
-    copies = np.triu(near <= limit**2, 1)
+        # To a subject's own neighbours, as the distance between sites may be any times larger.
+        usual = np.sort(near, axis=1)[:, min(MAX_GROUP, len(near) - 1)].clip(0)
+        limits = np.maximum(COPY_DISTANCE * np.sqrt(stride * usual), ROUNDING)
+    copies = np.triu(near <= limits**2, 1)
     for first in np.flatnonzero(copies.any(axis=1)):
         others = np.flatnonzero(copies[first])
-        copies[first, others] = _lengths(residuals[others] - residuals[first])[:, 0] <= limit
+        distances = _lengths(residuals[others] - residuals[first])[:, 0]
+        copies[first, others] = distances <= np.minimum(limits[first], limits[others])
     return copies | copies.T
 
 
@@ -222,6 +224,8 @@ def _alike_throughout(products: Array, excess: float) -> bool:
     products = products[products != 0]
     if len(products) < MIN_FEATURES:
         return False
-    stretches = products[: len(products) // STRETCH * STRETCH].reshape(-1, STRETCH).mean(axis=1)
+    # The median of short stretches is low in any pair, as products are skewed.
+    length = max(len(products) // N_STRETCHES, MIN_STRETCH)
+    stretches = products[: len(products) // length * length].reshape(-1, length).mean(axis=1)
     uneven = (stretches.mean() - np.median(stretches)) * len(products)
     return bool(uneven <= (1 - MIN_EVENNESS) * min(excess, 1))
