@@ -100,13 +100,14 @@ def _of_variables(values: Array) -> Fingerprints:
     """Each variable in its own standard deviations, as their units may differ."""
     known = np.isfinite(values)
     counts = known.sum(axis=0).clip(1)
-    centred = np.where(known, values - values.sum(axis=0, dtype=float, where=known) / counts, 0)
+    means = values.sum(axis=0, dtype=float, where=known) / counts
+    centred = np.where(known, values - means, 0)
     sds = np.sqrt((centred**2).sum(axis=0) / counts)
     # Different people give the same answers to questions with few options.
     distinct = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) + 1
     usable = distinct > np.maximum(counts / 4, 2)
     scaled = np.where(known, centred, np.nan)[:, usable] / sds[usable]
-    return Fingerprints(scaled.astype(np.float32))
+    return Fingerprints(scaled.astype(np.float32), means[None, usable] / sds[usable])
 
 
 def _of_reduced_runs(block: Block, rows: list[Array]) -> Fingerprints | None:

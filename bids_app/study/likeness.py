@@ -132,6 +132,9 @@ def _residuals(values: Array, common: Array | None) -> Array:
     mean = (values.sum(axis=0, dtype=float) / (~missing).sum(axis=0).clip(1)).astype(np.float32)
     values -= mean
     values[missing] = 0
+    # Maps that came centred have a smaller mean than chance gives, made of a few subjects' own.
+    if common is None and len(values) * (mean @ mean) < 0.5:
+        return values
     patterns = (mean[None] if common is None else common).astype(float)
     ridge = ROUNDING**2 * np.eye(len(patterns))
     for row, absent in zip(values, missing, strict=True):

@@ -107,6 +107,12 @@ def test_a_rescaled_and_rounded_copy_is_found_among_few(rng):
     assert alike(values) == {(1, 5)}
 
 
+def test_maps_may_come_centred(rng):
+    for _ in range(5):
+        values = visits(rng, np.r_[:30, 2])
+        assert alike(values - values.mean(axis=0)) == {(2, 30)}
+
+
 def test_copies_may_be_any_number(rng):
     people = np.r_[:30, [0] * 9]
     assert alike(maps(rng, 30)[people]) == same_person(people)
