@@ -22,7 +22,6 @@ from bids_app.study.design import StudyDesign
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.cross_validation import Problem, Task, run_folds, scores_by_repeat
 from bids_app.validation.evaluation import cross_validate, evaluate_part, evaluate_test_set
-from bids_app.validation.intervals import SHARED_TRAINING
 from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
 from bids_app.validation.nested import Calibrated
 from bids_app.validation.permutation import NullDistribution
@@ -47,7 +46,7 @@ SCHEMES: dict[str, dict] = {
     "families": {},
     "visits": {"sessions": "separate"},
     "which visit": {"sessions": "separate", "target": "session"},
-    "added value": {"features": ["glm", "table"]},
+    "added value": {"features": ["glm", "table"], "repeats": 3},
 }
 CLUSTERED = ("families", "visits", "which visit")
 
@@ -249,7 +248,7 @@ def _added_value_trial(problem: Problem, population: Samples, labels: Array) -> 
     combined = cross_validate(problem, 0)
     table = cross_validate(part_problem(problem, TABLE), 0)
     brain = evaluate_part(part_problem(problem, BRAIN), combined, BRAIN)
-    gain = measure_gain(problem, combined, table, brain, SHARED_TRAINING).gain
+    gain = measure_gain(problem, combined, table, brain).gain
     final = problem.pipeline.fit(problem.samples, problem.labels)[0]
     both = problem.pipeline.predict(final, population)
     metric = ranking_metric(problem.target)

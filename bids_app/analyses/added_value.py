@@ -79,7 +79,7 @@ def describe_added_value(
     """Cross-validate the table alone, and compare. The maps are those of the table's model."""
     problem = outcome.problem
     table = validate_and_fit(part_problem(problem, TABLE), n_permutations, outcome.workers, "")
-    gain = measure_gain(problem, outcome.cv, table.cv, brain.cv, SHARED_TRAINING)
+    gain = measure_gain(problem, outcome.cv, table.cv, brain.cv)
     findings = Findings(maps=model_maps(table), summary=[_in_words(gain, "cross-validation")])
     tested = None
     if outcome.test:
@@ -111,15 +111,17 @@ def gain_in_test_set(
         evaluate_test_set(problem, combined.predictions[0].parts[part], training_labels, count)
         for part, count in ((TABLE, n_permutations), (BRAIN, 0))
     )
-    return measure_gain(problem, combined, table, brain, inflation=1.0)
+    return measure_gain(problem, combined, table, brain)
 
 
 def measure_gain(
-    problem: Problem, combined: Evaluation, table: Evaluation, brain: Evaluation, inflation: float
+    problem: Problem, combined: Evaluation, table: Evaluation, brain: Evaluation
 ) -> Gain:
     """Compare three evaluations of a stacked problem's rows."""
     target, labels, samples = problem.target, problem.labels, problem.samples
     metric, units = ranking_metric(target), samples.table["unit"]
+    n_folds = combined.splits[-1].fold + 1 if len(combined.splits) > 1 else None
+    inflation = SHARED_TRAINING if n_folds else 1.0
     gain = compare_scores(
         target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed
     )
@@ -132,8 +134,10 @@ def measure_gain(
     ]
     design = encode_design(samples.table, covariate_levels(samples.table, kept))
     columns = np.hstack([part_of(samples, TABLE).matrix, design]).astype(float)
-    of_brain, of_table = (_mean_scores(evaluation, target.numeric) for evaluation in (brain, table))
-    partial = partial_association(target, labels, of_brain, of_table, columns, units, inflation)
+    of_brain, of_table = (
+        _ranked_scores(evaluation, target.numeric) for evaluation in (brain, table)
+    )
+    partial = partial_association(target, labels, of_brain, of_table, columns, units, n_folds)
     # Information that the combined model turned into no gain is no added value.
     p = partial.p if partial.p is None or gain.value > 0 else max(partial.p, 0.5)
     return Gain(
@@ -146,10 +150,10 @@ def measure_gain(
     )
 
 
-def _mean_scores(evaluation: Evaluation, numeric: bool) -> Array:
-    """Each row's held-out scores ``(rows, n_scores)``, averaged over the repeats."""
+def _ranked_scores(evaluation: Evaluation, numeric: bool) -> Array:
+    """The held-out scores ``(repeats, rows, n_scores)`` that r or the AUC is computed from."""
     scores = evaluation.scores
-    return (scores.correlated[..., None] if numeric else scores.values).mean(axis=0)
+    return scores.correlated[..., None] if numeric else scores.values
 
 
 def _in_words(gain: Gain, where: str) -> str:

@@ -12,7 +12,7 @@ from bids_app.core.arrays import Array, encode_labels, one_hot, safe_divide
 from bids_app.core.findings import Estimate
 from bids_app.core.samples import Target
 from bids_app.models.covariates import standardisation
-from bids_app.validation.intervals import SMALLEST_P
+from bids_app.validation.intervals import SMALLEST_P, shared_training_inflation
 
 #: A wider table is held constant by as many principal components as this share of the units.
 MAX_SHARE_OF_UNITS = 0.25
@@ -25,37 +25,39 @@ def partial_association(
     baseline: Array,
     table: Array,
     units: Array,
-    inflation: float,
+    n_folds: int | None,
 ) -> Estimate:
     """The partial correlation of the brain's score with the target, and its one-sided p.
 
     Parameters
     ----------
     labels, units : array of shape (rows,)
-    brain, baseline : array of shape (rows, n_scores)
+    brain, baseline : array of shape (repeats, rows, n_scores)
         The held-out scores of the brain's model and of the table's.
     table : array of shape (rows, columns)
         What is held constant, with NaN for missing values.
-    inflation : float
-        The factor by which shared training sets raise the variance.
+    n_folds : int or None
+        The folds of each repeat, or None if the rows trained no model.
     """
     units = encode_labels(units)
     n_units = units.max() + 1
-    known = _held_constant(baseline, table, int(MAX_SHARE_OF_UNITS * n_units))
+    known = _held_constant(baseline.mean(axis=0), table, int(MAX_SHARE_OF_UNITS * n_units))
     if target.numeric:
         responses = labels[:, None]
     else:
         responses, brain = (
             one_hot(labels, target.n_scores),
-            brain - brain.mean(axis=1, keepdims=True),
+            brain - brain.mean(axis=-1, keepdims=True),
         )
-    residuals = [values - known @ (known.T @ values) for values in (responses, brain)]
+    unexplained, by_repeat = (values - known @ (known.T @ values) for values in (responses, brain))
+    residuals = [unexplained, by_repeat.mean(axis=0)]
     norms = np.linalg.norm(residuals, axis=(1, 2))
     if (freedom := n_units - known.shape[1]) < 3:
         return Estimate(np.nan)
     if (norms < 1e-6 * np.array([responses.std(), brain.std()]) * np.sqrt(len(labels))).any():
         return Estimate(0.0, p=1.0)  # Only rounding is left of one of them.
     products = np.bincount(units, (residuals[0] * residuals[1]).sum(axis=1))
+    inflation = 1.0 if n_folds is None else shared_training_inflation(by_repeat, n_folds)
     deviation = np.sqrt(inflation * n_units**2 / freedom * products.var())
     z = safe_divide(products.sum(), deviation)
     p = max(erfc(z / 2**0.5) / 2, SMALLEST_P)

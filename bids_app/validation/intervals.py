@@ -5,7 +5,7 @@ from math import erfc
 
 import numpy as np
 
-from bids_app.core.arrays import Array, encode_labels
+from bids_app.core.arrays import Array, encode_labels, safe_divide
 from bids_app.core.findings import Estimate, Metrics
 from bids_app.core.samples import Table, Target
 from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
@@ -16,8 +16,24 @@ RESAMPLES = 400
 LARGEST_LOG = 7.0
 #: Held-out scores share their training sets, which about doubles the variance of a bootstrap.
 SHARED_TRAINING = 2.0
+MIN_REPEATS = 2
 #: The normal approximation is not reliable for smaller p values.
 SMALLEST_P = 1e-6
+
+
+def shared_training_inflation(scores: Array, n_folds: int) -> float:
+    """The factor, up to ``SHARED_TRAINING``, by which shared training sets raise the variance of
+    a covariance between centred held-out ``scores`` ``(repeats, rows, k)`` and the labels.
+
+    Only the part of the scores that is fitted noise counts twice, as each label enters both its own
+    product and the others' scores. Repeats show that part: a fold's model strays from the whole
+    sample's by 1 / (folds - 1) of its variance.
+    """
+    if len(scores) < MIN_REPEATS:
+        return SHARED_TRAINING
+    fitted_noise = (n_folds - 1) * scores.var(axis=0, ddof=1).mean()
+    share = safe_divide(fitted_noise, np.mean(scores.mean(axis=0) ** 2), 1.0)
+    return min(1 + float(share), SHARED_TRAINING)
 
 
 def bootstrap_metrics(
