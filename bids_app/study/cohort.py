@@ -29,11 +29,16 @@ from bids_app.settings.model import Settings, options_in, shown
 from bids_app.settings.options import Scope, flag
 from bids_app.settings.resolve import resolve
 from bids_app.study import filters, outdated, run_quality
-from bids_app.study.design import AnalysisKind, SampleKind, StudyDesign, analysis_kind
+from bids_app.study.design import (
+    USUAL_TARGETS,
+    AnalysisKind,
+    SampleKind,
+    StudyDesign,
+    analysis_kind,
+)
+from bids_app.study.predictors import resolve_predictors
 from bids_app.study.sources import Source, find_files, sources_of
 from bids_app.study.visits import resolve_sessions, visits_by_subject
-
-USUAL_TARGETS = ("group", "diagnosis")
 
 
 @dataclass(frozen=True)
@@ -245,6 +250,8 @@ def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohor
         return cohort
     for name in settings.covariates:
         _require_removable(cohort, name)
+    if settings.predictors:
+        settings = settings.updated(predictors=resolve_predictors(cohort))
     return replace(cohort, settings=as_extracted(settings, extraction))
 
 

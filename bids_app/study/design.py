@@ -7,6 +7,8 @@ from bids_app.core.errors import UsageError
 from bids_app.settings.model import Settings
 from bids_app.validation.splits import ResamplingPlan
 
+#: Without ``--target``, the first of these columns is predicted.
+USUAL_TARGETS = ("group", "diagnosis")
 #: The target that classifies a subject's visits.
 SESSION = "session"
 

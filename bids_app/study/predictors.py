@@ -1,13 +1,19 @@
 """Which columns ``--predictors`` names, and whether they may be features."""
 
+from __future__ import annotations
+
 import shlex
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bids_app.core.errors import UsageError, counted, join_names
 from bids_app.core.progress import log
-from bids_app.study.cohort import USUAL_TARGETS, Cohort
+from bids_app.study.design import USUAL_TARGETS
 from bids_app.study.relatives import family_column
+
+if TYPE_CHECKING:
+    from bids_app.study.cohort import Cohort
 
 #: A column of text with more categories is taken for identifiers or free text.
 MAX_CATEGORIES = 50

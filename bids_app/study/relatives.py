@@ -1,12 +1,17 @@
 """Who is not independent of whom: relatives, and the same person under two IDs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bids_app.core.errors import DataError
-from bids_app.study.cohort import Cohort
+
+if TYPE_CHECKING:
+    from bids_app.study.cohort import Cohort
 
 #: Sets of participant IDs.
 Sets = Sequence[Sequence[str]]

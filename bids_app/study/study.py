@@ -22,7 +22,6 @@ from bids_app.study.cohort import Cohort
 from bids_app.study.design import SampleKind, StudyDesign, check_design
 from bids_app.study.likeness import AlikePair
 from bids_app.study.matching import Matching, matched_rows
-from bids_app.study.predictors import resolve_predictors
 from bids_app.study.relatives import (
     across_splits,
     families_of,
@@ -171,10 +170,6 @@ def define_study(cohort: Cohort, model: ModelTarget | None = None) -> Study:
         check_design(settings)
         for name in settings.correlate:
             correlated_measure(cohort, name)
-        if settings.predictors:
-            cohort = replace(
-                cohort, settings=settings.updated(predictors=resolve_predictors(cohort))
-            )
     cohort, groupings = _grouping_columns(cohort)
     class_of = None
     if design.sample is SampleKind.TRIAL:

@@ -15,8 +15,8 @@ from bids_app.core.errors import UsageError, join_names, match_name
 from bids_app.core.labels import canonical, split_words, to_labels
 from bids_app.core.samples import Target
 from bids_app.settings.model import Settings
-from bids_app.study.cohort import USUAL_TARGETS, Cohort
-from bids_app.study.design import SESSION, SampleKind
+from bids_app.study.cohort import Cohort
+from bids_app.study.design import SESSION, USUAL_TARGETS, SampleKind
 from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.visits import in_order
 

@@ -52,7 +52,7 @@ def likeness(rows, secret):
 def test_a_condition_of_one_or_two_subjects_is_not_used(analyse, dataset, owners):
     mask = np.arange(SECRET.size) % 3 > 0
     for number in owners:
-        write_map(dataset, number, "rare", (SECRET + number) * mask)
+        write_map(dataset, number, "rare", np.roll(SECRET, 50 * number) * mask)
     set_column(dataset, site=["a"] * 12 + ["b"] * 12)
     options = (*QUICK, "--site", "site", "--harmonize", "combat", "--covariates", "age")
     result = analyse(*dataset, *RARE, *options)

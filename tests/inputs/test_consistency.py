@@ -42,7 +42,9 @@ def test_a_subject_who_lacks_a_session_is_named(analyse, twelve, tmp_path):
                 (folder := tmp_path / "maps" / path.name[:6] / f"ses-{session}").mkdir(parents=True)
                 shutil.copy(path, folder)
                 rename(folder, "*.gz", "_task", f"_ses-{session}_task")
-    warnings = analyse(twelve[0], tmp_path / "maps", *QUICK).metrics["warnings"]
+    warnings = analyse(twelve[0], tmp_path / "maps", *QUICK, "--sessions", "average").metrics[
+        "warnings"
+    ]
     assert any("have 2 sessions" in text and text.endswith(": sub-05.") for text in warnings)
 
 

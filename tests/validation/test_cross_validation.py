@@ -45,7 +45,7 @@ def test_folds_keep_units_whole_and_balance_sites():
 
 
 def test_labels_are_exchanged_only_within_blocks():
-    table, labels = {"site": np.arange(12) % 3}, np.arange(12)
+    table, labels = {"unit": np.arange(12), "site": np.arange(12) % 3}, np.arange(12)
     observed, *permuted = ResamplingPlan(permute_within="site").permuted_labels(
         table, labels, range(20)
     )

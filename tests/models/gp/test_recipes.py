@@ -115,7 +115,10 @@ def test_subjects_without_a_partner_are_named(analyse, command, small, tmp_path)
     assert "--match" in call.err
 
 
-@pytest.mark.parametrize("design", [CONDITION_GP, ("--recipe", "group-gp")])
+@pytest.mark.parametrize(
+    "design",
+    [("--recipe", "condition-gp", "--decode", "neutral", "happy"), ("--recipe", "group-gp")],
+)
 def test_a_number_cannot_name_groups(command, small, tmp_path, design):
     options = ("--features-dir", small[1], *design, "--target", "medication")
     assert "is a number" in command(small[0], tmp_path / "o", "group", *options, expect=64).err

@@ -109,7 +109,9 @@ def test_edge_tests_find_the_planted_edge_and_hold_their_level(planted):
     influences = edge_influences(
         correlations, fit_graph(correlations, Penalty(0.03), 1e-5).precision
     )
-    permuted_labels = ResamplingPlan().permuted_labels({}, labels, range(500))
+    permuted_labels = ResamplingPlan().permuted_labels(
+        {"unit": np.arange(len(labels))}, labels, range(500)
+    )
     tests = compare_edges(TARGET, influences, permuted_labels)
     p, corrected = tests.p, tests.p_fwe
     assert np.flatnonzero(corrected <= 0.05).tolist() == [189] * planted

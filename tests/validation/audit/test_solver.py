@@ -185,6 +185,7 @@ def test_several_classes_are_scored_as_scikit_learn_scores_them():
 
 def test_a_pair_that_spans_sites_keeps_its_labels():
     table = {"pair": np.arange(8) // 2, "site": np.array(list("aaaaabab"))}
+    table["unit"] = table["pair"]
     permuted = ResamplingPlan(permute_within="pair").permuted_labels(
         table, np.arange(8) % 2, range(1, 30)
     )
