@@ -200,6 +200,12 @@ def _require_every_class_in_training(study: Study) -> None:
         counts = np.bincount(study.labels[split.train], minlength=target.n_scores)
         if absent := [name for name, n in zip(target.classes, counts, strict=True) if not n]:
             held_out = sorted(set(table[plan.split_by][split.test]))
+            if kin := [", ".join(ids) for ids in study.related if ids[0] in held_out]:
+                raise DataError(
+                    f"Relatives, and subjects who are too alike to be independent, share a fold "
+                    f"({join_names(kin, 3)}). That leaves no {join_names(absent)} to train on. "
+                    "Choose other --classes, or more --folds."
+                )
             raise DataError(
                 f"Holding out {join_names(held_out, 5)} leaves no {join_names(absent)} to train "
                 "on. Use --cv leave-one-out with another --cv-unit, or choose other --classes."

@@ -130,10 +130,10 @@ def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -
         return False
     cells = [canonical(text).casefold() for text in texts if text.lower() not in NO_NUMBER]
     sizes = Counter(cells)
-    if len(sizes) < 2 or sizes.keys() <= _YES_OR_NO:
+    if sizes.keys() <= _YES_OR_NO:
         return False
     if name["identifier"] or name[0] == "fid":
-        is_few = len(sizes) <= MAX_CODES and np.median(list(sizes.values())) > MAX_SIBSHIP
+        is_few = len(sizes) <= MAX_CODES and min(sizes.values()) > MAX_SIBSHIP
         return not is_few and (name[0] != "fid" or not _has_fractions(sizes))
     # A bare "family" or "household" may as well be a kind of family, its size or a score.
     if _has_fractions(sizes) or 2 * len(sizes.keys() & set(map(str.casefold, levels))) > len(sizes):

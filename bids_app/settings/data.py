@@ -30,7 +30,7 @@ class InputOptions(OptionGroup):
     session_label: tuple[str, ...] = _private((), "Only these sessions.", "LABEL")
     task: tuple[str, ...] = option(
         (),
-        "Only these tasks. The group level takes one task at a time.",
+        "Only these tasks. The group level fuses several.",
         "TASK",
         ("-t",),
         scope=Scope.DATASET,
