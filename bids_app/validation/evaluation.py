@@ -61,6 +61,19 @@ class Evaluation:
     def n_repeats(self) -> int:
         return len(self.scores.values)
 
+    @property
+    def chance(self) -> dict[str, float]:
+        """Each tested metric's mean under the permutations; empty without any.
+
+        It need not be 0.5 or 0: what the permutations keep in place, such as site, may predict.
+        """
+        permuted = {name: values[1:] for name, values in self.null.statistics.items()}
+        return {
+            name: float(np.nanmean(values))
+            for name, values in permuted.items()
+            if name in TESTED_METRICS and np.isfinite(values).any()
+        }
+
 
 @dataclass(frozen=True)
 class Outcome:
