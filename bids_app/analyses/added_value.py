@@ -26,6 +26,9 @@ from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.pipeline import Pipeline
 from bids_app.validation.stacking import BRAIN, Stacked, part_of
 
+#: The gain is tested on the rows that have every predictor, if they are this many or half of all.
+MIN_COMPLETE = 40
+
 
 def is_stacked(problem: Problem) -> bool:
     return isinstance(problem.pipeline.learner, Stacked)
@@ -134,10 +137,14 @@ def measure_gain(
     ]
     design = encode_design(samples.table, covariate_levels(samples.table, kept))
     columns = np.hstack([part_of(samples, TABLE).matrix, design]).astype(float)
-    of_brain, of_table = (
-        _ranked_scores(evaluation, target.numeric) for evaluation in (brain, table)
+    # Where a predictor is missing, a brain that merely repeats it would seem to know more.
+    complete = np.flatnonzero(np.isfinite(part_of(samples, TABLE).matrix).all(axis=1))
+    enough = len(complete) >= min(MIN_COMPLETE, len(labels) / 2)
+    rows = complete if enough else np.arange(len(labels))
+    of_brain, of_table = (evaluation.scores.ranked[:, rows] for evaluation in (brain, table))
+    partial = partial_association(
+        target, labels[rows], of_brain, columns[rows], units[rows], n_folds, of_table
     )
-    partial = partial_association(target, labels, of_brain, of_table, columns, units, n_folds)
     # Information that the combined model turned into no gain is no added value.
     p = partial.p if partial.p is None or gain.value > 0 else max(partial.p, 0.5)
     return Gain(
@@ -147,18 +154,16 @@ def measure_gain(
         combined=combined.metrics[metric],
         gain=Estimate(gain.value, gain.ci, p),
         partial_r=partial.value,
+        n_incomplete=len(labels) - len(complete),
+        n_tested=len(rows),
+        n_samples=len(labels),
     )
-
-
-def _ranked_scores(evaluation: Evaluation, numeric: bool) -> Array:
-    """The held-out scores ``(repeats, rows, n_scores)`` that r or the AUC is computed from."""
-    scores = evaluation.scores
-    return scores.correlated[..., None] if numeric else scores.values
 
 
 def _in_words(gain: Gain, where: str) -> str:
-    name = METRICS[gain.metric]
-    return (
-        f"Added value in {where}: {name} {gain.baseline.value:.2f} from the table alone, and "
+    sentence = (
+        f"Added value in {where}: {METRICS[gain.metric]} {gain.baseline.value:.2f} from the "
+        "table alone, and "
         f"{gain.combined.value:.2f} with the brain; the gain is {estimate(gain.gain)}."
     )
+    return f"{sentence} {gain.caveat}".strip()

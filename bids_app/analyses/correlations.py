@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bids_app.core.errors import counted, join_names
 from bids_app.core.findings import Findings, MetricsSection, ResultTable
 from bids_app.reports.wording import p_clause
 from bids_app.study.targets import correlated_measure
+from bids_app.validation.exchangeability import varies_within
 from bids_app.validation.pipeline import contrast_scores
 from bids_app.validation.statistics import MIN_SUBJECTS, holm, regress
 
@@ -50,10 +52,12 @@ def correlate_scores(outcome: StudyOutcome) -> Findings:
     subjects = study.rows["participant_id"].to_numpy()
     outcomes = _outcomes(outcome).groupby(subjects, sort=False).mean()
     names = dict.fromkeys(map(cohort.phenotypes.column, cohort.settings.correlate))
-    measures = pd.DataFrame({n: correlated_measure(cohort, n)[outcomes.index] for n in names})
+    # Like the scores, the measures are averaged over a subject's visits.
+    by_row = {n: study.read(partial(correlated_measure, name=n)) for n in names}
+    measures = pd.DataFrame(by_row).groupby(subjects, sort=False).mean()
     groups = np.full(len(outcomes), "all")
-    if study.target.classes and len(outcomes) == len(subjects):
-        groups = np.array(study.target.classes)[study.labels]
+    if study.target.classes and not varies_within(subjects, study.labels):
+        groups = np.array(study.target.classes)[study.labels[~pd.Index(subjects).duplicated()]]
     rows = [
         {"group": group, **row}
         for group in dict.fromkeys((*study.target.classes, "all"))
@@ -100,7 +104,7 @@ def _outcomes(outcome: StudyOutcome) -> pd.DataFrame:
     evaluations = outcome.evaluations.values()
     means = [evaluation.scores.map(lambda a: a.mean(axis=0)) for evaluation in evaluations]
     scores = np.concatenate([mean.correlated if target.numeric else mean.values for mean in means])
-    between_subjects = not study.rows["participant_id"].duplicated().any()
+    between_subjects = not varies_within(study.rows["participant_id"].to_numpy(), study.labels)
     if target.numeric:
         columns = {(HELD_OUT, "score"): scores}
     elif not between_subjects:  # Each subject has every class, so use the true class's margin.

@@ -230,7 +230,9 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
             f"Test set ({len(labels)} samples{caveat}): {in_words(test.metrics)}."
         )
         if test.null.statistics:
-            findings.add(describe_few_permutations(count_few_permutations(study, "test"), "its"))
+            findings.add(
+                describe_few_permutations(count_few_permutations(study, "test"), "the test set's")
+            )
     if target.classes:
         findings.tables["confusion"] = confusion(predictions, target)
     findings.record(

@@ -111,7 +111,7 @@ def _pair_study(cohort: Cohort, classes: tuple[str, ...], condition: str) -> Stu
         for name, family_files in cohort.files.items()
     }
     cohort = replace(cohort, files=files)
-    for family_files in files.values():
+    for family_files in (files[family.name] for family in cohort.families if family.has_files):
         lacking = set(cohort.subjects) - {file.participant_id for file in family_files}
         cohort = cohort.without(lacking, f"lacks {condition}")
     if cohort.design.unit == "pair" and not settings.match:

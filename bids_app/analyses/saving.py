@@ -1,6 +1,7 @@
 """The final model as it is saved, with what is needed of its training data to apply it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from bids_app.models.covariates import (
 )
 from bids_app.outputs.records import checksum, digest
 from bids_app.outputs.saved_model import SavedModel
+from bids_app.outputs.store import StoredFile
 from bids_app.settings.model import MODEL_SETTINGS
 from bids_app.study.cohort import Cohort
 from bids_app.study.screening import limits_to_save
@@ -77,10 +79,10 @@ def _usual_sessions(cohort: Cohort) -> list[str]:
     return [label for label in labels if counts[label] >= min(MIN_SUBJECTS, len(cohort.subjects))]
 
 
-def scan_digests(cohort: Cohort) -> dict[str, set[str]]:
+def scan_digests(files: Iterable[StoredFile]) -> dict[str, set[str]]:
     """By participant ID, digests of the subject's BOLD files, or else of their feature files."""
     digests: dict[str, set[str]] = defaultdict(set)
-    for file in cohort.all_files:
+    for file in files:
         recorded = file.record.checksums if file.record else {}
         images = [text for name, texts in recorded.items() if is_bold(name) for text in texts]
         digests[file.participant_id].update(digest([c]) for c in images or [checksum(file.path)])
@@ -88,10 +90,17 @@ def scan_digests(cohort: Cohort) -> dict[str, set[str]]:
 
 
 def training_scans(study: Study) -> list[str]:
-    """Digests by which a training scan is recognised later. Files that several subjects share,
-    such as a mask, are left out."""
-    digests = scan_digests(study.cohort)
-    subjects = set(study.rows["participant_id"][study.rows_in("cv")])
+    """Digests by which a training subject's scan, of any session, is recognised later. Files that
+    several subjects share, such as a mask, are left out."""
+    cohort, subjects = study.cohort, set(study.rows["participant_id"][study.rows_in("cv")])
+    used = {(file.participant_id, file.session) for file in cohort.all_files}
+    other_visits = [
+        file
+        for family in cohort.families
+        for file in family.find(cohort.store)
+        if file.participant_id in subjects and (file.participant_id, file.session) not in used
+    ]
+    digests = scan_digests([*cohort.all_files, *other_visits])
     counts = Counter(text for subject in subjects for text in digests[subject])
     return sorted(text for text, count in counts.items() if count == 1)
 

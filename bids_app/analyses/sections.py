@@ -131,6 +131,7 @@ class Gain:
     """The ``metric`` of the table alone (``baseline``), of the brain alone and of both.
 
     The ``gain``'s p tests ``partial_r``, of the brain's score with the target given the table.
+    It is from ``n_tested`` of the samples, of which ``n_incomplete`` lack some predictor.
     """
 
     metric: str
@@ -139,6 +140,21 @@ class Gain:
     combined: Estimate
     gain: Estimate
     partial_r: Number
+    n_incomplete: int
+    n_tested: int
+    n_samples: int
+
+    @property
+    def caveat(self) -> str:
+        """A sentence on missing predictors, if there are any."""
+        if not self.n_incomplete:
+            return ""
+        start = (
+            f"The gain includes making up for the predictors that {self.n_incomplete} samples lack"
+        )
+        if self.n_tested < self.n_samples:
+            return f"{start}; p is from the other {self.n_tested}."
+        return f"{start}, and so does p, as too few have them all."
 
 
 @dataclass(frozen=True)

@@ -279,11 +279,8 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
 
     files, tasks = find_files(store, settings, model.tasks_by_family)
     present = {file.session.casefold() for of_family in files.values() for file in of_family}
-    if (
-        model.sessions
-        and not settings.session_label
-        and {s.casefold() for s in model.sessions} <= present
-    ):
+    has_sessions = table_alone or set(map(str.casefold, model.sessions)) <= present
+    if model.sessions and has_sessions and not settings.session_label:
         settings = settings.updated(session_label=model.sessions)
         files, tasks = find_files(store, settings, model.tasks_by_family)
     outdated.set_aside_outdated(store, settings, files, tasks)
@@ -295,6 +292,9 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     for name in sorted({record.family for record in store.records} & set(FAMILIES)):
         for column, values in family_named(name, settings).measures(store).items():
             phenotypes.add(column, values, f"the {name} features")
+    for label in settings.session_label if table_alone and not settings.apply else ():
+        if not any(phenotypes.has(f"{column}@{label}") for column in phenotypes.columns):
+            raise NothingSelectedError(f"No table has a value at the session '{label}'.")
     unseen = [] if settings.participant_label else sorted(phenotypes.without_features)
     return Cohort(
         settings, store, files, phenotypes, subjects, dict.fromkeys(unseen, "no features")

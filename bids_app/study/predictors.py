@@ -5,8 +5,6 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from bids_app.core.errors import UsageError, counted, join_names
 from bids_app.core.progress import log
 from bids_app.study.design import USUAL_TARGETS
@@ -72,10 +70,19 @@ def _fault(cohort: Cohort, name: str, roles: dict[str, str], is_named: bool) -> 
     if not phenotypes.is_numeric(name) and known.nunique() > min(MAX_CATEGORIES, len(known) / 2):
         return "holds identifiers or free text"
     for target in _targets(cohort):
-        if phenotypes.base_columns(name) & phenotypes.base_columns(target):
-            # The same score at an earlier visit is a fine predictor, but only a user can know.
-            if not is_named:
-                return "is part of the target"
-            if np.array_equal(known, phenotypes.values(target)[known.index]):
-                return "is the target at these visits"
+        # The same score at an earlier visit is a fine predictor, but only a user can know.
+        if not is_named and phenotypes.base_columns(name) & phenotypes.base_columns(target):
+            return "is part of the target"
+        if is_target_at_these_visits(cohort, name, target):
+            return "is the target at these visits"
     return None
+
+
+def is_target_at_these_visits(cohort: Cohort, name: str, target: str) -> bool:
+    """Whether two names mean one column, as ``hamd`` and ``hamd@post`` do for the later scans."""
+    phenotypes, rows = cohort.sample_phenotypes, list(cohort.sample_ids)
+    if not phenotypes.has(target) or not phenotypes.base_columns(name) & phenotypes.base_columns(
+        target
+    ):
+        return False
+    return phenotypes.values(name)[rows].equals(phenotypes.values(target)[rows])

@@ -1,5 +1,6 @@
 """``--rename``: from a new dataset's names to those that a saved model knows."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ from bids_app.core.labels import canonical, to_label
 from bids_app.features.design import parse_contrast
 from bids_app.settings.options import split_assignment
 
+#: What joins the names in ``COL@SESSION`` and in ``A - B``.
+_PARTS = re.compile(r"(@| - )")
 HINT = "If this dataset has another name for it, give --rename THIS_NAME=MODEL_NAME."
 
 
@@ -19,7 +22,7 @@ class Renaming:
     long as only one side is among the model's ``names``."""
 
     def __init__(self, assignments: Sequence[str], names: Iterable[str]) -> None:
-        known = list(names)
+        known = [part for name in names for part in (name, *_PARTS.split(name)[::2])]
         self._pairs = []
         for old, new in map(split_assignment, assignments):
             for dataset_name, model_name in ((old, new), (new, old)):
@@ -39,7 +42,10 @@ class Renaming:
         matches = dict.fromkeys(old for old, new in self._pairs if _label(new) == _label(name))
         if len(matches) > 1:
             raise UsageError(f"--rename: only classes can be merged, and '{name}' is none.")
-        return next(iter(matches), name)
+        if matches or len(parts := _PARTS.split(name)) == 1:
+            return next(iter(matches), name)
+        parts[::2] = map(self.in_dataset, parts[::2])
+        return "".join(parts)
 
     def as_label(self, name: str) -> str:
         """``in_dataset``, as it is written in file names."""

@@ -146,6 +146,11 @@ def _only_task(files: FilesByFamily, settings: Settings) -> str:
             f"No task has all of these features: {join_names(files)}. To fuse tasks, name them "
             "with --task."
         )
+    if len(tasks) > 1 and not asked <= conditions[tasks[0]]:
+        raise UsageError(
+            f"None of the tasks {join_names(tasks)} has all of {join_names(sorted(asked))}. "
+            "Give one --task, and its conditions."
+        )
     if len(tasks) > 1:
         raise UsageError(
             f"There are features of several tasks: {join_names(tasks)}. Give one --task, or "

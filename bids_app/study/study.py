@@ -33,6 +33,7 @@ from bids_app.study.relatives import (
 )
 from bids_app.study.renaming import NO_RENAMING, Renaming
 from bids_app.study.targets import ModelTarget, correlated_measure, priors, subject_labels
+from bids_app.study.visits import comparable_sessions
 from bids_app.validation.exchangeability import stratified_shuffle
 from bids_app.validation.splits import TEST_SET
 
@@ -132,6 +133,8 @@ class Study:
     def table(self) -> Table:
         """The rows as ``Samples`` holds them: with the covariates, and without the labels."""
         table = {name: self.rows[name].to_numpy(str) for name in self.rows if name != "label"}
+        if "session" in table:
+            table["session"] = comparable_sessions(self.rows)
         phenotypes = self.cohort.phenotypes
         for name in map(phenotypes.column, self.cohort.settings.covariates):
             table[COVARIATE + name] = self.column(name)
@@ -143,9 +146,12 @@ class Study:
 
     def column(self, name: str) -> Array:
         """A phenotype for each row: floats with NaN, or strings with "" for missing."""
-        phenotypes = self.cohort.phenotypes
-        values = _of_rows(phenotypes, self.rows, lambda view: view.values(name))
-        return values.astype(float if phenotypes.is_numeric(name) else str)
+        values = self.read(methodcaller("values", name))
+        return values.astype(float if self.cohort.phenotypes.is_numeric(name) else str)
+
+    def read(self, series: Callable[[Phenotypes], pd.Series]) -> Array:
+        """Each row's entry of a series that is taken from the phenotypes."""
+        return _of_rows(self.cohort.phenotypes, self.rows, series)
 
     def model_column(self, name: str, categories: Sequence[str] | None) -> Array:
         """The column that a saved model knows by this name, as numbers or in its ``categories``."""
@@ -169,7 +175,7 @@ def define_study(cohort: Cohort, model: ModelTarget | None = None) -> Study:
     if model is None:
         check_design(settings)
         for name in settings.correlate:
-            correlated_measure(cohort, name)
+            correlated_measure(cohort.sample_phenotypes, name)
     cohort, groupings = _grouping_columns(cohort)
     class_of = None
     if design.sample is SampleKind.TRIAL:

@@ -14,9 +14,10 @@ from bids_app.core.arrays import Array
 from bids_app.core.errors import UsageError, join_names, match_name
 from bids_app.core.labels import canonical, split_words, to_labels
 from bids_app.core.samples import Target
+from bids_app.inputs.phenotypes import Phenotypes
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
-from bids_app.study.design import SESSION, USUAL_TARGETS, SampleKind
+from bids_app.study.design import SESSION, USUAL_TARGETS, SampleKind, check_design
 from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.visits import in_order
 
@@ -62,12 +63,12 @@ def _rank(name: str, classes: Collection[str]) -> tuple[int, int]:
     return 1, -len(_NEGATION.findall(spaced) + _MINUS_SIGN.findall(name) or prefixed)
 
 
-def correlated_measure(cohort: Cohort, name: str) -> pd.Series:
+def correlated_measure(phenotypes: Phenotypes, name: str) -> pd.Series:
     """A ``--correlate`` column as numbers by subject. Two categories count as 0 and 1."""
-    if cohort.phenotypes.is_numeric(name):
-        return cohort.phenotypes.numbers(name)
-    values = cohort.phenotypes.categories(name)
-    levels = order_classes(set(values) - {""}, cohort.phenotypes.meanings(name))
+    if phenotypes.is_numeric(name):
+        return phenotypes.numbers(name)
+    values = phenotypes.categories(name)
+    levels = order_classes(set(values) - {""}, phenotypes.meanings(name))
     if len(levels) > 2:
         raise UsageError(
             f"--correlate takes numbers, and '{name}' has {len(levels)} categories. If they are "
@@ -195,6 +196,13 @@ def _as_model_classes(
 
 def subject_groups(cohort: Cohort, option: str) -> tuple[Cohort, Target, pd.Series, dict[str, str]]:
     """``subject_labels`` for an ``option`` that needs groups, and their labels in file names."""
+    check_design(cohort.settings)
+    name = target_column(cohort) if cohort.design.within_scans else None
+    if name and cohort.design.sessions == "separate" and cohort.phenotypes.varies_by_visit(name):
+        raise UsageError(
+            f"With {option}, --target names groups of subjects, and '{name}' differs between "
+            f"visits. Name one, as in {shlex.quote(name)}@SESSION."
+        )
     cohort, target, numbers, _ = subject_labels(cohort)
     if target.numeric:
         raise UsageError(

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
+
+from bids_app.core.arrays import Array
 from bids_app.core.errors import UsageError, join_names, match_name
 from bids_app.core.labels import split_words
 from bids_app.core.progress import log
@@ -11,6 +14,8 @@ from bids_app.settings.model import Settings
 from bids_app.study.design import StudyDesign
 from bids_app.study.sources import FilesByFamily, task_of
 
+#: A session label that fewer subjects share names a date, and not a stage of the study.
+MIN_SHARING = 4
 _EARLY_WORDS = {"pre", "baseline", "bl", "base", "before", "screening", "initial", "test"}
 
 
@@ -32,6 +37,17 @@ def visits_by_subject(files: Iterable[StoredFile], given: Sequence[str]) -> dict
     for file in files:
         labels[file.participant_id].add(file.session)
     return {subject: in_order(own - {""}, given) for subject, own in labels.items()}
+
+
+def comparable_sessions(rows: pd.DataFrame) -> Array:
+    """Each row's session. Where most labels are a few subjects' own, as dates are, it is the number
+    of the subject's visit."""
+    n_sharing = rows.groupby("session")["participant_id"].transform("nunique")
+    if n_sharing.median() >= min(MIN_SHARING, rows["participant_id"].nunique()):
+        return rows["session"].to_numpy(str)
+    places = {label: place for place, label in enumerate(in_order(rows["session"]))}
+    ranks = rows["session"].map(places).groupby(rows["participant_id"]).rank(method="dense")
+    return ranks.astype(int).to_numpy(str)
 
 
 def resolve_sessions(files: FilesByFamily, settings: Settings, must_choose: bool) -> Settings:

@@ -22,26 +22,28 @@ def partial_association(
     target: Target,
     labels: Array,
     brain: Array,
-    baseline: Array,
     table: Array,
     units: Array,
     n_folds: int | None,
+    baseline: Array | None = None,
 ) -> Estimate:
     """The partial correlation of the brain's score with the target, and its one-sided p.
 
     Parameters
     ----------
     labels, units : array of shape (rows,)
-    brain, baseline : array of shape (repeats, rows, n_scores)
-        The held-out scores of the brain's model and of the table's.
+    brain : array of shape (repeats, rows, n_scores)
+        The held-out scores of the brain's model.
     table : array of shape (rows, columns)
         What is held constant, with NaN for missing values.
     n_folds : int or None
         The folds of each repeat, or None if the rows trained no model.
+    baseline : array like ``brain``, optional
+        The held-out scores of the table's model, of which a cubic is held constant too.
     """
     units = encode_labels(units)
     n_units = units.max() + 1
-    known = _held_constant(baseline.mean(axis=0), table, int(MAX_SHARE_OF_UNITS * n_units))
+    known = _held_constant(baseline, table, int(MAX_SHARE_OF_UNITS * n_units))
     if target.numeric:
         responses = labels[:, None]
     else:
@@ -64,20 +66,17 @@ def partial_association(
     return Estimate(float(safe_divide(products.sum(), norms.prod())), p=p)
 
 
-def _held_constant(baseline: Array, table: Array, most: int) -> Array:
+def _held_constant(baseline: Array | None, table: Array, most: int) -> Array:
     """An orthonormal basis ``(rows, k)``: a constant, the table, and a cubic in its own score."""
-    score = _unit_columns(baseline)
-    curve = _unit_columns(np.hstack([score, score**2, score**3]))
-    constant = np.full((len(table), 1), len(table) ** -0.5)
-    return _span(np.hstack([constant, _span(_unit_columns(table))[:, :most], curve]))
+    columns = principal_components(table)[:, :most]
+    if baseline is not None:
+        score = principal_components(baseline.mean(axis=0))
+        columns = principal_components(np.hstack([columns, score, score**2, score**3]))
+    return np.hstack([np.full((len(table), 1), len(table) ** -0.5), columns])
 
 
-def _unit_columns(values: Array) -> Array:
+def principal_components(values: Array) -> Array:
+    """Those of the standardised columns, of unit length and the largest first. NaN is the mean."""
     centre, scale = standardisation(values)
-    return np.nan_to_num(values - centre) * scale
-
-
-def _span(columns: Array) -> Array:
-    """Principal components of unit length, the largest first."""
-    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    vectors, lengths, _ = np.linalg.svd(np.nan_to_num(values - centre) * scale, full_matrices=False)
     return vectors[:, lengths > 1e-5]

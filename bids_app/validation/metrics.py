@@ -72,6 +72,11 @@ class Scores:
         """For a number: the predictions ``(..., rows)`` that r uses, without each fold's mean."""
         return self.deviation if self.standardised is None else self.standardised[..., 0]
 
+    @property
+    def ranked(self) -> Array:
+        """What r or the AUC is computed from, ``(..., rows, n_scores)``."""
+        return self.values if self.training_mean is None else self.correlated[..., None]
+
 
 def ranking_metric(target: Target) -> str:
     """The metric that depends on no threshold or scale, by which predictors are compared."""

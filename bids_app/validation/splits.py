@@ -111,6 +111,8 @@ class ResamplingPlan:
         """
         if self.permute_within in (None, "site"):
             return None
+        if self.permute_within == "pair" and "session" in table:  # Its members trade whole.
+            return None
         if self.permute_within == "unit":  # It may join several subjects, or their visits.
             names = ("unit", "participant_id", "session")
             return combine_labels(*(table[name] for name in names if name in table))

@@ -148,6 +148,21 @@ def test_held_out_labels_change_no_combined_prediction(analyse, clinic, tmp_path
     assert not np.allclose(before["predicted"][~held_out], after["predicted"][~held_out])
 
 
+def test_filling_in_a_missing_predictor_is_no_added_value(analyse, clinic, tmp_path):
+    table = pd.read_table(clinic[0] / "participants.tsv").drop(columns="participant_id")
+    table.loc[::3, "clin_risk"] = np.nan
+    options = ("--target", "charted", "--predictors", "clin_risk", *QUICK)
+    result = analyse(write_people(tmp_path / "gaps", **table)[0], clinic[1], *options)
+    added = result.metrics["added_value"]
+    assert added["gain"]["value"] > 0.03 and added["gain"]["p"] > 0.05
+    assert "p is from the other 53" in " ".join(result.metrics["summary"])
+
+
+def test_each_pair_of_groups_gets_the_predictors(analyse, clinic):
+    (test,) = analyse(*clinic, *QUICK, *CLINIC, "--pairwise").metrics["tests"]
+    assert test["added_value"]["gain"]["p"] < 0.05
+
+
 def test_blend_weights_are_non_negative_least_squares():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(2, 50, 30, 1))
@@ -164,9 +179,9 @@ def test_the_partial_correlation_is_that_of_the_residuals():
     rng = np.random.default_rng(0)
     table, brain = rng.normal(size=(2, 400, 2))
     labels = table.sum(axis=1) + 0.5 * brain[:, 0] + rng.normal(size=400)
-    scores = (brain[:, :1] + table[:, :1])[None], np.zeros((1, 400, 1))
-    partial = partial_association(Target("y"), labels, *scores, table, np.arange(400), None)
-    precision = np.linalg.inv(np.corrcoef([labels, scores[0].ravel(), *table.T]))
+    scores = (brain[:, :1] + table[:, :1])[None]
+    partial = partial_association(Target("y"), labels, scores, table, np.arange(400), None)
+    precision = np.linalg.inv(np.corrcoef([labels, scores.ravel(), *table.T]))
     assert partial.value == pytest.approx(
         -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
     )

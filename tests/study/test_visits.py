@@ -169,6 +169,41 @@ def test_a_baseline_model_is_applied_to_baselines(analyse, trial, tmp_path):
     assert any("trained on session pre" in text for text in later.metrics["warnings"])
 
 
+def test_the_training_subjects_other_visit_is_no_independent_test(analyse, trial):
+    model = analyse(*trial[:2], *QUICK, "--session-label", "pre", "--target", "hamd").folder
+    applied = analyse(*trial[:2], "--apply", model, "--session-label", "post")
+    assert applied.metrics["applied"]["n_trained_on"] == N - 1
+
+
+def test_a_model_s_columns_and_sessions_are_renamed_in_parts(analyse, command, trial, tmp_path):
+    options = ("--session-label", "pre", "--target", "hamd@post", "--predictors", "hamd")
+    model = ("--apply", analyse(*trial[:2], *QUICK, *options, "--features", "table").folder)
+    new = write_people(tmp_path / "new", age=np.arange(N))
+    write_sessions(new[0], hdrs={"t1": trial[2]["pre"], "t2": trial[2]["post"]})
+    names = ("--rename", "hdrs=hamd", "t1=pre", "t2=post")
+    np.testing.assert_allclose(observed(analyse(*new, *model, *names)), trial[2]["post"])
+    late = command(
+        new[0], tmp_path / "o", "group", *model, *names, "--session-label", "t2", expect=64
+    )
+    assert "is its target" in late.err
+
+
+def test_scores_are_correlated_with_the_mean_over_the_visits(analyse, trial):
+    options = ("--sessions", "separate", "--target", "response", "--correlate", "hamd")
+    points = analyse(*trial[:2], *QUICK, *options).table("correlated")
+    np.testing.assert_allclose(points["hamd"][:-1], (trial[2]["pre"] + trial[2]["post"])[:-1] / 2)
+
+
+def test_visits_that_are_named_by_their_dates_are_matched_by_their_order(analyse, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(16):
+        for day in (number, 100 + number):
+            maps = noisy_maps(rng, np.arange(16) % 2)
+            write_maps(tmp_path / "bids", maps, f"day{day}", skip=set(range(16)) - {number})
+    dataset = write_people(tmp_path / "bids", group=two_groups(16))
+    assert analyse(*dataset, *QUICK, "--sessions", "separate").metrics["cv"]["auc"]["p"] <= 0.02
+
+
 def test_conditions_are_decoded_at_each_visit(analyse, tmp_path):
     rng = np.random.default_rng(0)
     for session in ("a", "b"):

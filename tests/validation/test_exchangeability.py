@@ -50,6 +50,12 @@ def test_pairs_of_any_kind_can_be_permuted(labels, expected):
     assert len(counts) == counted == expected
 
 
+def test_a_pair_s_members_trade_all_their_visits():
+    table = {"unit": "aaaa", "pair": "aaaa", "participant_id": "1122", "session": "xyxy"}
+    counts, _ = drawn(ResamplingPlan(permute_within="pair"), table, [0, 0, 1, 1], 50)
+    assert set(counts) == {(0, 0, 1, 1), (1, 1, 0, 0)}
+
+
 def test_siblings_conditions_are_swapped_together():
     table = {"unit": "aaaabb", "participant_id": "112233"}
     counts, counted = drawn(ResamplingPlan(permute_within="unit"), table, [0, 1, 1, 0, 0, 1])

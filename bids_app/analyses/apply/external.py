@@ -25,7 +25,7 @@ from bids_app.analyses.outcome import Analysis, Result
 from bids_app.analyses.predict import join_look_alikes, leave_out, permutations_for
 from bids_app.analyses.saving import scan_digests
 from bids_app.analyses.sections import AppliedModel
-from bids_app.core.errors import join_names
+from bids_app.core.errors import UsageError, join_names
 from bids_app.core.parallel import Workers
 from bids_app.inputs.files import read_json
 from bids_app.inputs.tables import read_table
@@ -34,6 +34,7 @@ from bids_app.outputs.saved_model import SavedModel, load_model
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
 from bids_app.study.likeness import find_alike
+from bids_app.study.predictors import is_target_at_these_visits
 from bids_app.study.screening import require_few_excluded
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
@@ -58,6 +59,15 @@ class ExternalValidation(Analysis):
         self.folder = cohort.settings.apply
         self.model = load_model(self.folder)
         self.study = study_for(self.model, cohort, is_observed=True)
+        cohort = self.study.cohort
+        for name in cohort.settings.predictors:
+            if cohort.settings.target and is_target_at_these_visits(
+                cohort, name, cohort.settings.target
+            ):
+                raise UsageError(
+                    f"At these visits, the model's predictor '{name}' is its target. Choose "
+                    "another --session-label."
+                )
 
     def run(self, workers: Workers) -> Result:
         settings, model, study = self.cohort.settings, self.model, self.study
@@ -102,10 +112,11 @@ class ExternalValidation(Analysis):
                 f"This is no independent test: {join_names(seen, 5)} trained the model. Leave "
                 "them out with --include or --exclude."
             )
-        elif "scans" not in model.training:
+        elif "scans" not in model.training or not cohort.all_files:
+            kind = "is of format 1, which" if cohort.all_files else "uses no scans, and so"
             findings.warnings.append(
-                "This model is of format 1, which cannot tell whether these subjects trained it. "
-                "If any did, this is no independent test."
+                f"This model {kind} cannot tell whether these subjects trained it. If any did, "
+                "this is no independent test."
             )
         add_subjects_left_out(findings, cohort)
         return Result(findings, {}, Entry.of(study, {"test": test}))
@@ -114,7 +125,9 @@ class ExternalValidation(Analysis):
 def _training_subjects(model: SavedModel, folder: Path, cohort: Cohort) -> list[str]:
     if "scans" in model.training:
         trained = set(model.training["scans"])
-        return sorted(subject for subject, scans in scan_digests(cohort).items() if scans & trained)
+        return sorted(
+            subject for subject, scans in scan_digests(cohort.all_files).items() if scans & trained
+        )
     # Format 1 has no digests. While it lies in the analysis of these features, its tables tell.
     folder = folder.resolve()
     analysis = folder if _sample_tables(folder) else folder.parent

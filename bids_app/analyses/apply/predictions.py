@@ -133,7 +133,8 @@ def other_sessions(model: SavedModel, cohort: Cohort) -> list[str]:
         return []
     return [
         f"The model was trained on session {join_names(trained)}, and is applied to "
-        f"{join_names(used)}. Make sure that these visits correspond."
+        f"{join_names(used)}. Make sure that these visits correspond, and that none of these "
+        "people trained it."
     ]
 
 

@@ -33,6 +33,7 @@ def added_value(results: Results) -> Iterator[Block]:
         "with the target among subjects who are alike in the table (partial r "
         f"{fixed(added.partial_r)}), which takes fewer subjects to show."
     )
+    caption = f"{caption} {added.caveat}".strip()
     yield Figure("addedvalue", "What the brain adds to the table", caption, chart.drawing())
 
 
