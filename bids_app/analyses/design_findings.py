@@ -83,6 +83,8 @@ def _look_alikes(study: Study, families: list[list[str]]) -> list[LookAlikes]:
 
 def _label_by_subject(study: Study) -> dict[str, str]:
     """The class or value of the subjects who have just one, those who were left out included."""
+    if study.cohort.settings.targets:
+        return {}
     labels = study.rows.drop_duplicates(["participant_id", "label"]).drop_duplicates(
         "participant_id", keep=False
     )

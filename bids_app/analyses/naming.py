@@ -94,6 +94,7 @@ def name_analyses(
 def _description(settings: Settings, sources: Mapping[str, Source]) -> str:
     """What is analysed, in words, and a digest of any other setting that is not the default."""
     words = [*settings.task, *settings.features, settings.model, settings.target or ""]
+    words += ["targets"] if settings.targets else []
     words += [*settings.classes, *sum(settings.decode, ()), settings.trial_target or ""]
     design = {
         "external": settings.apply,

@@ -59,7 +59,14 @@ class StandardAnalysis(Analysis):
 
 def trainable_study(cohort: Cohort) -> Study:
     """The cohort's study; an error if the chosen model cannot be trained on it."""
-    study, settings = define_study(cohort), cohort.settings
+    study = define_study(cohort)
+    require_trainable(study)
+    return study
+
+
+def require_trainable(study: Study, splits: Sequence[Split] | None = None) -> None:
+    """``splits`` are the folds, if they are not the study's own."""
+    cohort, settings = study.cohort, study.cohort.settings
     input_kind = build_learner(settings, study.target, study.design.plan).members()[-1].input_kind
     for family in cohort.families:
         has_own_model = family.name == TABLE and len(cohort.files) > 1
@@ -67,8 +74,7 @@ def trainable_study(cohort: Cohort) -> Study:
             raise UsageError(f"--model {settings.model} cannot use --features {family.name}.")
     if input_kind != "matrix" and sum(s.family.has_files for s in cohort.sources) > 1:
         raise UsageError(f"--model {settings.model} takes one task's connectivity at a time.")
-    _require_every_class_in_training(study)
-    return study
+    _require_every_class_in_training(study, splits)
 
 
 def load_screened(
@@ -139,7 +145,7 @@ def explain(outcome: StudyOutcome) -> Findings:
     problem = outcome.problem
     findings = describe_study(outcome.study, outcome.samples)
     findings.add(describe_validation(outcome.study, outcome.evaluations))
-    findings.add(_describe_harmonisation(outcome))
+    findings.add(describe_harmonisation(outcome.study, outcome.samples, outcome.cv.splits))
     findings.add(describe_unused_blocks(problem.samples))
     if not problem.plan.can_permute(problem.samples.table, problem.labels):
         findings.warnings.append(
@@ -174,15 +180,15 @@ def _additions(outcome: StudyOutcome, brain: StudyOutcome) -> Iterator[Findings 
         yield trace_learning_curve(outcome)
 
 
-def _describe_harmonisation(outcome: StudyOutcome) -> Findings:
-    if outcome.settings.harmonize == "none":
+def describe_harmonisation(study: Study, samples: Samples, splits: Sequence[Split]) -> Findings:
+    if study.cohort.settings.harmonize == "none":
         return Findings()
-    table = outcome.samples.table
+    table = samples.table
     sites = table["site"]
-    final = Split(0, 0, outcome.study.rows_in("cv"), outcome.study.rows_in("test"))
+    final = Split(0, 0, study.rows_in("cv"), study.rows_in("test"))
     unseen = {
         site
-        for split in (*outcome.cv.splits, final)
+        for split in (*splits, final)
         for site in set(sites[split.test].tolist()).difference(
             shared_categories(sites[split.train], {n: v[split.train] for n, v in table.items()})
         )
@@ -190,9 +196,9 @@ def _describe_harmonisation(outcome: StudyOutcome) -> Findings:
     return describe_sites(sorted(unseen))
 
 
-def _require_every_class_in_training(study: Study) -> None:
+def _require_every_class_in_training(study: Study, splits: Sequence[Split] | None = None) -> None:
     target, plan, table = study.target, study.design.plan, study.split_table("cv")
-    if len(splits := plan.splits(table)) < 2:
+    if len(splits := splits or plan.splits(table)) < 2:
         raise DataError(f"There is only one {plan.split_by} to hold out. Change --cv-unit.")
     if target.numeric:
         return

@@ -49,7 +49,7 @@ def safe_divide(numerator: Array, denominator: Array, otherwise: float = 0.0) ->
     return np.divide(numerator, denominator, out=out, where=denominator != 0)
 
 
-def reciprocal(values: Array, tolerance: float = 0.0) -> Array:
+def reciprocal(values: Array, tolerance: Array | float = 0.0) -> Array:
     """``1 / values`` in float64, at least 1-D; 0 where a value is within ``tolerance`` of zero."""
     return safe_divide(np.ones(1), np.where(np.abs(values) > tolerance, values, 0))
 

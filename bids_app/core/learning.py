@@ -1,7 +1,7 @@
 """The extension points, ``Step`` and ``Learner``, and ``Fitted``, which holds what they learn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -187,6 +187,10 @@ class Learner(ABC):
         gives them: ``(n_permutations, n_train, n_scores)``, for a number without its mean."""
         return self.score_permutations(train, permuted_labels, test), None
 
+    def shared_fit(self, train: Samples, test: Samples) -> "SharedFit | None":
+        """The work on a fold that serves every target and every subset of its rows, if any."""
+        return None
+
     def cost(self, n_samples: int, n_features: int) -> float:
         """Rough nanoseconds for one permutation of one fold; sets the default permutation count."""
         return 1e6 + 20.0 * n_samples * n_features
@@ -219,3 +223,29 @@ class LinearLearner(Learner):
         )
         slope = fitted.arrays.get("slope")
         return Prediction(scores, None if slope is None else softmax(slope * scores))
+
+
+class SubsetFit(ABC):
+    """Fits on some of a fold's training rows, as if the features had been centred and adjusted on
+    those alone, and scores some of its test rows."""
+
+    @abstractmethod
+    def predict(self, learner: Learner, labels: Array) -> tuple[Prediction, Array | None]:
+        """The test rows' prediction, and for a number the training rows' scores ``(train, 1)``."""
+
+    @abstractmethod
+    def score(self, learner: Learner, permuted_labels: Array) -> Array:
+        """``Learner.score_permutations``: of the test rows, then for a number of the training."""
+
+
+class SharedFit(ABC):
+    """A fold that is ready for targets which different rows have."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many values it holds."""
+
+    @abstractmethod
+    def on_subsets(self, subsets: Iterable[tuple[Array, Array]]) -> Iterator[SubsetFit]:
+        """The fit for each pair of indices, into the fold's training rows and its test rows."""

@@ -155,14 +155,20 @@ def _differing_rows(design: Array) -> Iterator[Array]:
             yield from (finite & (column != value) for value in values[counts.argsort()[-2:]])
 
 
+def removed_design(train: Samples, table: Table) -> Array:
+    """The covariates ``(rows of table, k)`` that were regressed out of ``train``, in which they
+    are centred and have unit length."""
+    levels = covariate_levels(train.table, train.adjusted_for)
+    centre, scale = standardisation(encode_design(train.table, levels))
+    return np.nan_to_num(encode_design(table, levels) - centre) * scale
+
+
 def removed_basis(samples: Samples) -> Array:
     """An orthonormal basis ``(rows, k)`` of what was regressed out: the mean and covariates."""
-    design = encode_design(samples.table, covariate_levels(samples.table, samples.adjusted_for))
-    constant = np.full((len(design), 1), len(design) ** -0.5)
-    if not design.size:
+    constant = np.full((len(samples), 1), len(samples) ** -0.5)
+    if not is_adjusted(samples) or not (design := removed_design(samples, samples.table)).size:
         return constant
-    centre, scale = standardisation(design)
-    vectors, lengths, _ = np.linalg.svd(np.nan_to_num(design - centre) * scale, full_matrices=False)
+    vectors, lengths, _ = np.linalg.svd(design, full_matrices=False)
     return np.hstack([constant, vectors[:, lengths > 1e-8]])
 
 

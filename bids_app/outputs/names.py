@@ -67,7 +67,7 @@ TABLES = {
     *SUBJECT_TABLES,
     *("samples", "subjects", "characteristics", "confusion"),
     *("accuracy", "tests", "comparison", "comparisons", "correlations", "correlated"),
-    *("audit", "subgroups", "sitetransfer", "learning"),
+    *("audit", "subgroups", "sitetransfer", "learning", "targets"),
     *(suffix for method in registry.all_methods() for suffix in method.tables),
 }
 

@@ -107,10 +107,25 @@ def _as_tsv(frame: pd.DataFrame) -> str:
         row_format = "\t".join(["%.8g"] * frame.shape[1]) + "\n"
         body = "".join(row_format % tuple(row) for row in frame.to_numpy().tolist())
         return "\t".join(map(_as_text, frame.columns)) + "\n" + body.replace("nan", "n/a")
-    frame = frame.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.map(_as_text))
-    return frame.rename(columns=_as_text).to_csv(
-        sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n"
+    return (
+        frame.apply(_as_cells)
+        .rename(columns=_as_text)
+        .to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n")
     )
+
+
+def _as_cells(column: pd.Series) -> pd.Series:
+    """A column as text, where pandas would be slow. Long tables repeat their IDs and labels."""
+    if column.dtype.kind == "f":
+        cells = ("%.8g\n" * len(column) % tuple(column.to_numpy(float).tolist())).replace(
+            "nan", "n/a"
+        )
+        return pd.Series(cells.split(), column.index, object)
+    if column.dtype.kind in "biu":
+        return column
+    if pd.api.types.infer_dtype(column) == "string":
+        return column.map({text: _as_text(text) for text in column.unique()})
+    return column.map(_as_text)
 
 
 def _as_text(cell: Any) -> Any:

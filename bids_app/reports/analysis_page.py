@@ -1,6 +1,6 @@
 """An analysis's page, and the figures and methods text that go into its folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from bids_app.analyses.comparison import Comparisons
@@ -35,6 +35,7 @@ from bids_app.reports.performance import accuracy_of_parts, group_comparison, pr
 from bids_app.reports.robustness import correlations
 from bids_app.reports.tables import as_facts, as_written, facts, file_list, other_tables
 from bids_app.reports.written import Provenance, Results
+from bids_app.validation.audit.explanation import Audit
 
 #: Keys of the metrics that the opening, the methods text or a written table already shows.
 SHOWN_ELSEWHERE = {"kind", "sources"}.union(
@@ -64,8 +65,13 @@ def _settings(results: Results) -> Iterator[Block]:
     yield facts("Settings", given, folded=True)
 
 
-def _layout(results: Results) -> dict[str, Sequence[Builder]]:
+def _layout(results: Results) -> Mapping[str, Sequence[Builder]]:
     """The builders of each section: the shared ones, and those of the analysis's methods."""
+    if results.many_targets:
+        from bids_app.analyses.targets.report import LAYOUT
+
+        results.used.add(Audit.key)
+        return LAYOUT
     reports = [report for method in results.methods if (report := method.report())]
     return {
         "Performance": (

@@ -71,12 +71,13 @@ def _side_by_side(page: Results, analyses: Analyses) -> Iterator[Block]:
             metric, split = metric_name(parts[0].main_metric), parts[0].performance.headline
             result = f"{capital(metric)} {estimate(parts[0].main_estimate)}, {SPLITS[split]}"
         flagged = series(opening.flagged_confounders(results))
+        audited = many.confounders if (many := results.many_targets) else opening.audited(parts)
         rows.append(
             {
                 "analysis": Link(name, _link(results, page.folder)),
                 "question": opening.question(results),
                 "result": result,
-                "flagged": flagged or ("nothing" if opening.audited(parts) else "not audited"),
+                "flagged": flagged or ("nothing" if audited else "not audited"),
             }
         )
     caption = "p is not corrected across analyses: report every one that was run, not the best."

@@ -110,11 +110,12 @@ def _describe_analysis(results: Results) -> str:
     optional += [sections.Sessions, sections.Relatives]
     optional += [Comparisons, GroupComparison, LearningCurve, SiteTransfer]
     optional += [section for method in methods if (r := method.report()) for section in r.metrics]
-    # An analysis of several studies is described by its first.
-    study = _as_attributes(parts[0].metrics if parts else results.metrics, optional)
+    # An analysis of several studies is described by one of them.
+    described = results.described
+    study = _as_attributes(described.metrics if described else results.metrics, optional)
     study |= vars(results.cohort)
-    if parts:
-        study |= vars(parts[0].study) | vars(parts[0].performance)
+    if described:
+        study |= vars(described.study) | vars(described.performance)
     m = SimpleNamespace(**study)
 
     def sentences(macro: str) -> list[str]:
@@ -127,6 +128,7 @@ def _describe_analysis(results: Results) -> str:
         "whole": SimpleNamespace(**_as_attributes(results.metrics, optional)),
         "m": m,
         "s": results.settings,
+        "many": results.many_targets,
         "n_parts": len(parts),
         "audited": audited(parts),
         "sentences": sentences,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
 from bids_app.analyses.sections import AddedValue, CohortSummary, Pair, Question, Sessions
+from bids_app.analyses.targets import wording as targets_wording
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted
 from bids_app.reports.wording import (
@@ -44,6 +45,8 @@ def title(results: Results) -> str:
             return capital(features)
         case AnalysisKind.PAIRWISE:
             return f"Pairs of groups, from {features}"
+    if many := results.many_targets:
+        return f"Predicting {counted(len(many.targets), 'target')} from {features}"
     target = results.parts[0].study.target
     if 2 <= len(target.classes) <= 3:
         return f"Classifying {' vs '.join(reversed(target.classes))} from {features}"
@@ -59,13 +62,16 @@ def question(results: Results) -> str:
         return f"In {each}{subjects}, an elastic net predicted {variable} over time from voxels."
     if results.kind is AnalysisKind.DECOMPOSITION:
         return f"The {features} of {subjects} were described, and nothing was predicted."
-    target = parts[0].study.target
+    assert results.described
+    target = results.described.study.target
     if cohort.tasks:
         features = f"the tasks {cohort.task}, as {features}"
-    model = f"with {registry.MODELS[parts[0].study.model].title}"
+    model = f"with {registry.MODELS[results.described.study.model].title}"
     how = f"from {features}, {model}"
     if sessions := Sessions.find(results.metrics):
         how += f", using {sessions_in_words(sessions)}"
+    if many := results.many_targets:
+        return f"In {subjects}, each of {counted(len(many.targets), 'target')} was predicted {how}."
     match results.kind:
         case AnalysisKind.BY_GROUP:
             groups = series(
@@ -85,6 +91,8 @@ def question(results: Results) -> str:
 
 
 def answer(results: Results) -> str:
+    if results.many_targets:
+        return targets_wording.answer(results.many_targets)
     match results.kind:
         case AnalysisKind.TIMESERIES:
             return _timeseries_answer(GroupDecoding.read(results.metrics))
@@ -177,6 +185,8 @@ def threats(results: Results) -> str:
     flagged, checked = (
         _in_plain_words(names, parts) for names in (flagged_confounders(results), audited(parts))
     )
+    if many := results.many_targets:
+        flagged, checked = targets_wording.confounders(many, KINDS)
     if flagged:
         concerns.append(f"the prediction may rest on {series(flagged)} rather than on the brain")
     elif warnings:
@@ -184,9 +194,9 @@ def threats(results: Results) -> str:
     concerns += _limits_of_design(results)
     if results.kind is AnalysisKind.BY_GROUP:
         concerns.append("the groups may differ in motion or other confounders")
-    elif parts and not checked:
+    elif results.described and not checked:
         concerns.append("no confounder could be tested")
-    elif parts and KINDS["motion"] not in checked:
+    elif results.described and KINDS["motion"] not in checked:
         concerns.append("head motion was not checked")
     if flagged or not checked:
         return f"{capital(series(concerns)) or 'Nothing was tested, so no finding follows'}."
@@ -201,6 +211,8 @@ def _limits_of_design(results: Results) -> Iterator[str]:
     total = left_out + results.cohort.n_subjects
     if left_out > MANY_LEFT_OUT * total:
         yield f"{left_out} of {total} subjects were left out"
+    if results.many_targets:
+        yield from targets_wording.limits(results.many_targets)
     intervals = filter(None, (part.main_estimate.ci for part in parts))
     if any(high - low > WIDE_INTERVAL for low, high in intervals):
         yield "the sample is small enough to leave a wide interval"
@@ -229,7 +241,7 @@ def excluded_by_class(results: Results) -> dict[str, int]:
 
 
 def flagged_confounders(results: Results) -> list[str]:
-    return Audit.read(results.metrics).flagged if results.parts else []
+    return Audit.read(results.metrics).flagged if results.described else []
 
 
 def audited(parts: Sequence[Part]) -> list[str]:

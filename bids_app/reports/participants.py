@@ -20,7 +20,7 @@ MOST_NAMED = 60
 
 def included(results: Results) -> Iterator[Block]:
     samples, cohort = results.table("samples"), results.cohort
-    by_class = results.parts[0].classes and not results.settings["decode"]
+    by_class = results.parts and results.parts[0].classes and not results.settings["decode"]
     keys = ["split", *(name for name in ("groups", "group", "site", "session") if name in samples)]
     samples = samples.assign(split=samples["split"].map(SPLITS), subjects="subjects")
     across = "observed" if by_class else "subjects"

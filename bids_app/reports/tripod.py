@@ -5,6 +5,8 @@ from functools import partial
 
 from bids_app import registry
 from bids_app.analyses.sections import AppliedModel, Question
+from bids_app.analyses.targets.sections import ManyTargets
+from bids_app.core.errors import counted, join_names
 from bids_app.reports.manuscript import as_markdown
 from bids_app.reports.opening import answer, question
 from bids_app.reports.page import Table
@@ -72,7 +74,10 @@ def _uses(parts: Sequence[Part]) -> str:
 
 def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
     cohort, settings, part = results.cohort, results.settings, parts[0]
-    target, site = Question.read(results.metrics).target, settings["site"]
+    target, site = (
+        Question.read(results.metrics if results.parts else part.metrics).target,
+        settings["site"],
+    )
     classes, left_out = target.classes, len(cohort.excluded)
     rules = [
         name
@@ -128,10 +133,30 @@ def _of_applied(applied: AppliedModel) -> dict[str, str]:
     }
 
 
+def _of_many(many: ManyTargets, part: Part) -> dict[str, str]:
+    """The items that differ where there are several targets, of which ``part`` is one."""
+    measures = dict.fromkeys(metric_name(score.metric) for score in many.scores("cv").values())
+    tested = f" Another {many.n_test_subjects} were a test set." if many.n_test_subjects else ""
+    with_classes = any(result.classes for result in many.targets.values())
+    return {
+        "8a-c": f"{counted(len(many.targets), 'target')}: {join_names(many.targets)}.",
+        "11": "Each target used the subjects who had it; a missing feature or covariate took the "
+        "training mean.",
+        "12a": _uses([part]) + tested,
+        "12e": f"{capital(series(measures))}, with 95% intervals and p corrected across targets.",
+        "13": "No resampling; classes had equal priors." if with_classes else "Not applicable.",
+        "15": "A number; or for classes, a score, a probability and the class with the highest "
+        "score.",
+        "22": "Each target's model folder holds all that prediction needs.",
+    }
+
+
 def checklist(results: Results) -> Iterator[Table]:
-    if not (parts := results.parts):
+    if not (part := results.described):
         raise NotWrittenError
-    known = _known(results, parts)
+    known = _known(results, results.parts or [part])
+    if results.many_targets:
+        known |= _of_many(results.many_targets, part)
     if results.kind is AnalysisKind.EXTERNAL:
         known |= _of_applied(AppliedModel.read(results.metrics))
     rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in ITEMS.items()]

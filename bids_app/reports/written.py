@@ -19,6 +19,7 @@ from bids_app.analyses.sections import (
     Performance,
     StudySummary,
 )
+from bids_app.analyses.targets.sections import ManyTargets
 from bids_app.analyses.timeseries.sections import SubjectDecoding
 from bids_app.core.columns import is_adult_mni
 from bids_app.core.errors import ExpectedError
@@ -54,7 +55,7 @@ LABELS = (
         "condition",
     ),
     *("group", "groups", "level", "region", "first", "second", "variable", "higher_in"),
-    *("negative", "positive", "classified"),
+    *("negative", "positive", "classified", "target"),
 )
 SPLITS = {"cv": "cross-validation", "test": "test set"}
 
@@ -163,6 +164,17 @@ class Results:
             case AnalysisKind.PAIRWISE:
                 return list(map(_pairwise_part, PairwiseTests.read(self.metrics).tests))
         return []
+
+    @cached_property
+    def many_targets(self) -> ManyTargets | None:
+        return ManyTargets.find(self.metrics)
+
+    @property
+    def described(self) -> Part | None:
+        """The study that stands for all in the methods text."""
+        if self.many_targets:
+            return Part("", self.many_targets.described)
+        return self.parts[0] if self.parts else None
 
     @property
     def methods(self) -> list[registry.Method]:

@@ -114,6 +114,9 @@ def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectL
     phenotypes, settings = cohort.sample_phenotypes, cohort.settings
     if model and not model.is_observed:
         return SubjectLabels(cohort, model.target, pd.Series(0, list(cohort.sample_ids)))
+    if settings.targets and not model:  # The study that they share is drawn without labels.
+        ids = list(cohort.sample_ids)
+        return SubjectLabels(cohort, Target("the targets"), pd.Series(np.arange(len(ids)), ids))
     if cohort.design.classifies_visits:
         return _session_labels(cohort, model)
     if model:

@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 
 from bids_app.core.arrays import Array, gen_slices, one_hot, safe_divide
-from bids_app.core.learning import FittedPipeline, FittedSteps, Learner, Prediction
+from bids_app.core.learning import Fitted, FittedPipeline, FittedSteps, Learner, Prediction
 from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.progress import track
 from bids_app.core.samples import Samples, Target
@@ -136,16 +136,28 @@ def _run_task(shared: _Shared, task: Task) -> Fold:
     prediction = model = scores = None
     if task.fit_observed:
         fitted = learner.fit(train, labels)
-        prediction = learner.predict(fitted, test)
-        if problem.target.numeric:
-            of_train = learner.predict(fitted, train).scores
-            score = standardise_scores(prediction.scores, of_train, labels)[:, 0]
-            prediction = replace(prediction, columns={**prediction.columns, "score": score})
+        prediction = with_score(*predict_fold(learner, fitted, train, test), labels)
         model = FittedPipeline(steps, fitted).without_arrays()
     if task.permutations is not None and shared.permuted_labels is not None:
         permuted = shared.permuted_labels[task.permutations][:, split.train]
         scores = score_fold(learner, train, permuted, test, task.standardise)
     return Fold(split, prediction, model, scores, (train, test) if task.keep_prepared else None)
+
+
+def predict_fold(
+    learner: Learner, fitted: Fitted, train: Samples, test: Samples
+) -> tuple[Prediction, Array | None]:
+    """The test rows' prediction, and for a number the training rows' scores ``(train, 1)``."""
+    of_train = learner.predict(fitted, train).scores if learner.target.numeric else None
+    return learner.predict(fitted, test), of_train
+
+
+def with_score(prediction: Prediction, of_train: Array | None, labels: Array) -> Prediction:
+    """For a number, add the column ``score``, by which folds are pooled."""
+    if of_train is None:
+        return prediction
+    score = standardise_scores(prediction.scores, of_train, labels)[:, 0]
+    return replace(prediction, columns={**prediction.columns, "score": score})
 
 
 def score_fold(
@@ -156,20 +168,31 @@ def score_fold(
     standardise: bool = True,
 ) -> Scores:
     """Refit on each row of ``permuted_labels`` ``(permutations, train)``, and score ``test``."""
-    target = learner.target
-    if target.numeric and standardise:
-        both = learner.score_permutations(train, permuted_labels, test.concatenate_rows(train))
-        of_test, of_train = both[:, : len(test)], both[:, len(test) :]
+    scored = test.concatenate_rows(train) if learner.target.numeric and standardise else test
+
+    def refit(labels: Array) -> Array:
+        return learner.score_permutations(train, labels, scored)
+
+    return refitted_scores(learner.target, refit, permuted_labels, len(test))
+
+
+def refitted_scores(
+    target: Target, refit: Callable[[Array], Array], permuted_labels: Array, n_test: int
+) -> Scores:
+    """The test rows' scores under each row of ``permuted_labels``. ``refit`` gives them, and for
+    a number that is to be standardised, the training rows' after them."""
+    if target.numeric:
+        scores = refit(permuted_labels)
+        of_test, of_train = scores[:, :n_test], scores[:, n_test:]
+        if not of_train.size:
+            return Scores.from_regression(of_test, permuted_labels)
         standardised = standardise_scores(of_test, of_train, permuted_labels)
         return Scores.from_regression(of_test, permuted_labels, standardised)
-    if target.numeric:
-        predicted = learner.score_permutations(train, permuted_labels, test)
-        return Scores.from_regression(predicted, permuted_labels)
     # A permutation may leave a small class out of a training set. That fold then abstains.
     complete = one_hot(permuted_labels, target.n_scores).sum(axis=1).min(axis=1) > 0
-    values = np.zeros((len(permuted_labels), len(test), target.n_scores))
+    values = np.zeros((len(permuted_labels), n_test, target.n_scores))
     if complete.any():
-        values[complete] = learner.score_permutations(train, permuted_labels[complete], test)
+        values[complete] = refit(permuted_labels[complete])
     return Scores(values)
 
 

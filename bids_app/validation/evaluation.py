@@ -9,7 +9,7 @@ from bids_app.core.arrays import Array, gen_slices
 from bids_app.core.findings import Metrics
 from bids_app.core.learning import FittedPipeline, Prediction
 from bids_app.core.parallel import SERIAL, Workers
-from bids_app.core.samples import Samples
+from bids_app.core.samples import Samples, Target
 from bids_app.validation.cross_validation import (
     Fold,
     Problem,
@@ -19,7 +19,7 @@ from bids_app.validation.cross_validation import (
     scores_by_repeat,
 )
 from bids_app.validation.intervals import SHARED_TRAINING, bootstrap_metrics
-from bids_app.validation.metrics import TESTED_METRICS, Scores, compute_metrics
+from bids_app.validation.metrics import TESTED_METRICS, Scores, compute_metrics, ranking_metric
 from bids_app.validation.permutation import (
     NullDistribution,
     choose_n_permutations,
@@ -105,7 +105,7 @@ def cross_validate(
     samples, sequential = problem.samples, not problem.has_closed_form
     permuted_splits = problem.first_repeat if sequential else problem.splits
     can_keep = len(permuted_splits) * len(samples) * samples.n_features < KEPT_VALUES
-    workers = workers.fitting(_bytes_per_fold(problem), "Cross-validation", _bytes(problem))
+    workers = workers_for_folds(problem, workers)
     folds: list[Fold] = []
 
     def remember(results: Iterable[Fold]) -> Iterator[Fold]:
@@ -146,18 +146,23 @@ def cross_validate(
         tasks = [Task(split) for split in problem.splits]
         folds += run_folds(problem, tasks, workers=workers, progress=progress)
     predictions = [fold.prediction for fold in folds if fold.prediction]
-    scores = _pooled(problem, predictions)
-    metrics = _metrics(problem, scores, SHARED_TRAINING, null)
     models = [fold.model for fold in folds if fold.model]
-    return Evaluation(metrics, problem.splits, predictions, scores, null, models)
+    return replace(with_null(evaluate_folds(problem, predictions), null), models=models)
 
 
 def evaluate_part(problem: Problem, whole: Evaluation, part: str) -> Evaluation:
     """The cross-validation of one of the models that a learner combines, without p values."""
     predictions = [prediction.parts[part] for prediction in whole.predictions]
     scores = _pooled(problem, predictions)
-    metrics = _metrics(problem, scores, SHARED_TRAINING, NullDistribution())
+    metrics = _metrics(problem, scores, SHARED_TRAINING)
     return replace(whole, metrics=metrics, predictions=predictions, scores=scores)
+
+
+def evaluate_folds(problem: Problem, predictions: Sequence[Prediction]) -> Evaluation:
+    """Score the predictions of each of a problem's splits, without a test."""
+    scores = _pooled(problem, predictions)
+    metrics = _metrics(problem, scores, SHARED_TRAINING)
+    return Evaluation(metrics, problem.splits, predictions, scores, NullDistribution())
 
 
 def _pooled(problem: Problem, predictions: Sequence[Prediction]) -> Scores:
@@ -182,7 +187,23 @@ def evaluate_test_set(
         )
     rows = np.arange(len(problem.samples))
     split = Split(0, 0, train=rows[:0], test=rows)
-    return Evaluation(_metrics(problem, scores, 1.0, null), [split], [prediction], scores, null)
+    metrics = _metrics(problem, scores, 1.0)
+    return with_null(Evaluation(metrics, [split], [prediction], scores, null), null)
+
+
+def with_null(evaluation: Evaluation, null: NullDistribution) -> Evaluation:
+    """The evaluation with the p values of a permutation test."""
+    metrics = dict(evaluation.metrics)
+    for name, statistics in null.statistics.items():
+        if np.isfinite(statistics[0]):
+            metrics[name] = replace(metrics[name], p=null.p_value(name))
+    return replace(evaluation, metrics=metrics, null=null)
+
+
+def ranking_statistic(target: Target, permuted_labels: Array, scores: Scores) -> Array:
+    """The AUC or r ``(permutations,)`` under each row of labels."""
+    scores = replace(scores, probabilities=None)
+    return compute_metrics(target, permuted_labels, scores)[ranking_metric(target)]
 
 
 def _as_scores(problem: Problem, prediction: Prediction, training_labels: Array) -> Scores:
@@ -199,20 +220,14 @@ def _test_statistics(problem: Problem, permuted_labels: Array, scores: Scores) -
     return {name: values for name, values in metrics.items() if name in TESTED_METRICS}
 
 
-def _metrics(problem: Problem, scores: Scores, inflation: float, null: NullDistribution) -> Metrics:
-    metrics = bootstrap_metrics(
+def _metrics(problem: Problem, scores: Scores, inflation: float) -> Metrics:
+    return bootstrap_metrics(
         problem.target, problem.labels, scores, problem.samples.table, inflation, problem.plan.seed
     )
-    for name, statistics in null.statistics.items():
-        if np.isfinite(statistics[0]):
-            metrics[name] = replace(metrics[name], p=null.p_value(name))
-    return metrics
 
 
-def _bytes(problem: Problem) -> int:
-    return sum(block.values.nbytes for block in problem.samples.blocks.values())
-
-
-def _bytes_per_fold(problem: Problem) -> float:
-    """A copy of the rows, their transforms, and the Gram matrix with its factors."""
-    return 3 * _bytes(problem) + 40 * len(problem.samples) ** 2
+def workers_for_folds(problem: Problem, workers: Workers) -> Workers:
+    """As many workers as have room for a copy of the rows, their transforms, and the Gram matrix
+    with its factors."""
+    size = sum(block.values.nbytes for block in problem.samples.blocks.values())
+    return workers.fitting(3 * size + 40 * len(problem.samples) ** 2, "Cross-validation", size)

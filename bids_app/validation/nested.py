@@ -24,13 +24,18 @@ def inner_scores(
     """Cross-validated scores of the training rows, for each row of ``permuted_labels``."""
     if len(np.unique(train.table["unit"])) < 2:
         train = replace(train, table={**train.table, "unit": np.arange(len(train))})
+    problem = Problem(train, permuted_labels[0], refitted_pipeline(learner, train), plan.inner())
+    return held_out_scores(problem, permuted_labels)
+
+
+def refitted_pipeline(learner: Learner, train: Samples) -> Pipeline:
+    """The pipeline for a part of the prepared training rows."""
     # Removed again, or a held-out row would still have had a part in the covariates' slopes.
     refitted: list[Step] = [Centre()]
     if is_adjusted(train):
         refitted.append(RemoveCovariates(train.adjusted_for))
     steps = {name: refitted if b.kind == "matrix" else [] for name, b in train.blocks.items()}
-    problem = Problem(train, permuted_labels[0], Pipeline(steps, learner), plan.inner())
-    return held_out_scores(problem, permuted_labels)
+    return Pipeline(steps, learner)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ were observed and counts as one of the permutations, so p is never zero.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ EXCEEDANCES = 20
 LARGEST_BATCH, LARGEST_SEQUENTIAL_BATCH = 1001, 200
 #: Statistics of which smaller values are better. Of all others, larger ones are.
 LOSSES = ("mae",)
+#: The name of the one statistic of each of the ``separate_tests``.
+STATISTIC = "statistic"
 
 #: From the numbers of a batch of permutations to each statistic's values ``(len(batch),)``.
 BatchStatistics = Callable[[range], Mapping[str, Array]]
@@ -52,6 +55,11 @@ class NullDistribution:
         """The numbers of the permutations that did as well as the observed labels, or gave NaN."""
         values = -self.statistics[name] if name in LOSSES else self.statistics[name]
         return 1 + np.flatnonzero(~(values[1:] < _tie_threshold(values[0])))
+
+    @property
+    def undecided(self) -> list[str]:
+        """The statistics whose p is not yet known to be large."""
+        return [name for name in self.statistics if len(self.exceedances(name)) < EXCEEDANCES]
 
     def p_value(self, name: str) -> float:
         """The one-sided p; of a sequential test, that of Besag and Clifford (1991)."""
@@ -97,6 +105,7 @@ def permutation_test(
     workers: Workers = SERIAL,
     fingerprint: Callable[[], Iterable[Array]] = tuple,
     progress: str = "",
+    proceed: Callable[[NullDistribution], bool] = lambda null: True,
 ) -> NullDistribution:
     """Compute statistics for the observed labels and their permutations, batch by batch.
 
@@ -117,6 +126,9 @@ def permutation_test(
         agree to the last bit come from the same data, model and seed, and name the checkpoint.
     progress : str
         The title of the progress bar; none is shown without one.
+    proceed : callable
+        Decides, from what was found so far, whether to run another batch. A statistic that a
+        batch does not give keeps the permutations that it has.
     """
     first, *later = _batches(n_permutations, sequential, batch_size)
     null = NullDistribution(statistics_of(first), sequential)
@@ -132,14 +144,44 @@ def permutation_test(
         log.info(f"Resuming after {null.n_permutations} permutations.")
     title = progress and f"{progress}, up to {n_permutations} permutations"
     for batch in track(later, len(later), title):
-        if sequential and all(len(null.exceedances(n)) >= EXCEEDANCES for n in null.statistics):
+        if (sequential and not null.undecided) or not proceed(null):
             break
-        added = statistics_of(batch)
-        joined = {name: np.concatenate([old, added[name]]) for name, old in null.statistics.items()}
+        joined = dict(null.statistics)
+        for name, added in statistics_of(batch).items():
+            joined[name] = np.concatenate([joined[name], added])
         null = NullDistribution(joined, sequential)
         workers.checkpoints.save(key, joined)
     workers.checkpoints.discard(key)
     return null
+
+
+def separate_tests(
+    statistics_of: Callable[[range, Sequence[int]], Sequence[Array]],
+    n_tests: int,
+    n_permutations: int,
+    budget: float,
+    **options: Any,
+) -> list[NullDistribution]:
+    """Sequential tests that each stop by themselves; larger values of ``STATISTIC`` are better.
+
+    ``statistics_of`` gives a batch's statistics for the tests with these numbers. The undecided
+    tests all stop once they have had ``budget`` permutations between them. So a few get many, as a
+    correction for multiplicity then needs small p values, and many get few. When one of them stops
+    depends only on how many others are left. ``options`` are those of ``permutation_test``.
+    """
+    undecided = list(range(n_tests))
+
+    def proceed(null: NullDistribution) -> bool:
+        undecided[:] = map(int, null.undecided)
+        return len(undecided) * null.n_permutations < budget
+
+    def of_undecided(batch: range) -> dict[str, Array]:
+        return dict(zip(map(str, undecided), statistics_of(batch, undecided), strict=True))
+
+    null = permutation_test(
+        of_undecided, n_permutations, sequential=True, proceed=proceed, **options
+    )
+    return [NullDistribution({STATISTIC: null.statistics[str(n)]}, True) for n in range(n_tests)]
 
 
 def max_statistic_test(

@@ -99,6 +99,6 @@ def holm(p_values: Array) -> Array:
 
 def false_discovery_rates(p: Array) -> Array:
     """The adjusted p values of Benjamini and Hochberg (1995)."""
-    from scipy.stats import false_discovery_control
-
-    return np.full(len(p), np.nan) if np.isnan(p).any() else false_discovery_control(p)
+    order = np.argsort(p)[::-1]  # NaN comes first, and so makes all the others NaN.
+    stepped = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
+    return stepped.clip(max=1)[np.argsort(order)]

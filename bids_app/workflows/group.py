@@ -17,6 +17,7 @@ from bids_app.analyses.naming import (
 from bids_app.analyses.outcome import Analysis, Result
 from bids_app.analyses.predict import StandardAnalysis
 from bids_app.analyses.sections import Origin
+from bids_app.analyses.targets.options import check_options
 from bids_app.core.errors import counted
 from bids_app.core.labels import to_label
 from bids_app.core.parallel import Workers
@@ -40,6 +41,8 @@ def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
     """Resolve and check every analysis, then run and write each, and compare them."""
     for settings in analyses:
         check_settings(settings)
+        if settings.targets:
+            check_options(settings)
     cohorts = _with_common_subjects([_cohort(settings) for settings in analyses])
     sources = [
         describe_sources(cohort.settings, (file.path for file in cohort.all_files))
@@ -105,7 +108,9 @@ def _resolve(cohort: Cohort, name: str) -> Analysis:
 
             return PairwiseAnalysis(cohort)
         case AnalysisKind.TARGETS:
-            raise NotImplementedError
+            from bids_app.analyses.targets.analysis import TargetsAnalysis
+
+            return TargetsAnalysis(cohort)
         case AnalysisKind.EXTERNAL:
             from bids_app.analyses.apply.external import ExternalValidation
 

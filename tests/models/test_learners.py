@@ -3,7 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
-from bids_app.models.ridge.learner import Spectrum, solve_ridge
+from bids_app.core.samples import rows_by_unit
+from bids_app.models.ridge.solver import Spectrum, solve_ridge
 from bids_app.validation.cross_validation import held_out_scores
 from bids_app.validation.evaluation import cross_validate
 from bids_app.validation.metrics import compute_metrics
@@ -18,7 +19,7 @@ def test_ridge_and_its_held_out_scores_match_refitting():
     x -= x.mean(axis=0)
     y = 5 + 3 * x[:, :10].sum(axis=1) + rng.normal(size=21)
     spectrum = Spectrum.of(x @ x.T, np.full((21, 1), 21**-0.5))
-    dual, held_out, (penalty,) = solve_ridge(spectrum, y[None, :, None], units)
+    dual, held_out, (penalty,) = solve_ridge(spectrum, y[None, :, None], rows_by_unit(units))
     np.testing.assert_allclose(x.T @ dual[0, :, 0], Ridge(penalty).fit(x, y).coef_, atol=1e-8)
     for unit in range(10):
         out = units == unit

@@ -1,107 +1,25 @@
-"""Ridge regression and classification, solved on the Gram matrix for many label sets at once."""
+"""Ridge regression and classification, and least squares, as learners."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bids_app.core.arrays import Array, inner_products, mean_diagonal, one_hot, reciprocal
+from bids_app.core.arrays import (
+    Array,
+    encode_labels,
+    inner_products,
+)
 from bids_app.core.findings import Findings, MetricsSection
-from bids_app.core.learning import Fitted, LinearLearner
+from bids_app.core.learning import Fitted, LinearLearner, SharedFit
 from bids_app.core.samples import RANK_TOLERANCE, Samples, Target, rows_by_unit
-from bids_app.models.calibration import balanced_weights, fit_calibration_slope
-from bids_app.models.covariates import removed_basis
-
-#: Candidate penalties, as multiples of the mean squared length of a training row.
-PENALTIES = 10.0 ** np.arange(-3.0, 3.5, 1.0)
-#: Fused families count alike, or one leads and the others count for this much.
-MINOR_WEIGHT = 0.03
-
-
-@dataclass(frozen=True)
-class RidgeSolution:
-    """For L label sets and K scores, a new row scores ``kernel_row @ dual + intercept``.
-
-    ``dual`` and ``held_out`` are ``(L, rows, K)``, ``intercept`` is ``(L, 1, K)``, and
-    ``penalty`` is ``(L,)``. The kernel is the families' sum, weighted by ``mix`` ``(L, families)``.
-    """
-
-    dual: Array
-    intercept: Array
-    held_out: Array
-    penalty: Array
-    mix: Array
-
-
-@dataclass(frozen=True)
-class Spectrum:
-    """A Gram matrix's eigendecomposition, after the intercept and the covariates are projected
-    out. ``scale`` is its mean diagonal."""
-
-    values: Array
-    vectors: Array
-    removed: Array
-    scale: float
-
-    @classmethod
-    def of(cls, gram: Array, removed: Array) -> "Spectrum":
-        """``removed`` is an orthonormal basis of what was regressed out of the features."""
-        n, scale = len(gram), float(mean_diagonal(gram))
-        # The removed directions are lifted to the top of the spectrum, and dropped.
-        rest = gram - removed @ (removed.T @ gram)
-        rest -= (rest @ removed - 2 * n * scale * removed) @ removed.T
-        values, vectors = np.linalg.eigh(rest)
-        kept = n - removed.shape[1]
-        return cls(values[:kept].clip(0), vectors[:, :kept], removed, scale)
-
+from bids_app.models.calibration import fit_calibration_slope
+from bids_app.models.covariates import removed_basis, removed_design
+from bids_app.models.ridge.solver import RidgeSolution, Spectrum, family_mixes, solve
 
 #: A fold is fitted to its observed labels and then to their permutations, on the same spectra.
 _SPECTRA: WeakKeyDictionary[Samples, list[Spectrum]] = WeakKeyDictionary()
-
-
-def solve_ridge(spectrum: Spectrum, targets: Array, units: Array) -> tuple[Array, Array, Array]:
-    """Ridge with a free intercept, each label set's penalty chosen by leaving one unit out.
-
-    ``targets`` is ``(L, rows, K)``. A left-out unit has no part in the removed regression either.
-    Returns the dual coefficients and the features' held-out predictions, both of the targets'
-    shape and without the training mean, and the penalties ``(L,)``.
-    """
-    n_label_sets, n, n_scores = targets.shape
-    vectors, removed = spectrum.vectors, spectrum.removed
-    flat = targets.transpose(1, 0, 2).reshape(n, -1)
-    projected, groups = vectors.T @ flat, rows_by_unit(units)
-
-    best_error, best = np.full(n_label_sets, np.inf), np.zeros(n_label_sets)
-    dual, unexplained = np.empty_like(flat), np.empty_like(flat)
-    for penalty in spectrum.scale * PENALTIES[::-1]:
-        scaled = vectors / (spectrum.values + penalty)
-        coefficients = scaled @ projected
-        residuals = _held_out_residuals(scaled, vectors, coefficients, groups)
-        error = np.einsum("ij,ij->j", residuals, residuals).reshape(-1, n_scores).sum(axis=1)
-        better = error < best_error * (1 - 1e-9)
-        best_error[better], best[better] = error[better], penalty
-        columns = np.repeat(better, n_scores)
-        np.copyto(dual, coefficients, where=columns)
-        np.copyto(unexplained, residuals, where=columns)
-    held_out = _held_out_residuals(vectors, vectors, flat - removed @ (removed.T @ flat), groups)
-    held_out -= unexplained
-    shape = (n, n_label_sets, n_scores)
-    return dual.reshape(shape).swapaxes(0, 1), held_out.reshape(shape).swapaxes(0, 1), best
-
-
-def _held_out_residuals(
-    left: Array, right: Array, coefficients: Array, groups: list[Array]
-) -> Array:
-    """Each unit's residuals when it is left out, where ``coefficients = left @ right.T @ y``."""
-    if len(groups) == 1 and groups[0].shape[1] == 1:
-        diagonal = np.einsum("ij,ij->i", left, right)
-        return coefficients * reciprocal(diagonal, 1e-12 * diagonal.max())[:, None]
-    residuals = np.empty_like(coefficients)
-    for rows in groups:
-        inverse = np.linalg.pinv(left[rows] @ right[rows].mT, hermitian=True)
-        residuals[rows] = inverse @ coefficients[rows]
-    return residuals
 
 
 def _families(samples: Samples) -> list[str]:
@@ -118,44 +36,16 @@ def _kernels(left: Samples, right: Samples) -> Array:
     return kernels
 
 
-def _solve_fused(train: Samples, targets: Array) -> RidgeSolution:
-    """``solve_ridge`` with the weighting of the families that predicts each label set best."""
-    n_families, removed = len(_families(train)), removed_basis(train)
-    mixes = np.ones((1, n_families))
-    if n_families > 1:
-        mixes = np.vstack([mixes, np.eye(n_families).clip(MINOR_WEIGHT)])
-        mixes /= mixes.sum(axis=1, keepdims=True)
-    if train not in _SPECTRA:
-        grams = np.tensordot(mixes, _kernels(train, train), 1)
-        _SPECTRA[train] = [Spectrum.of(gram, removed) for gram in grams]
-    by_mix = [solve_ridge(spectrum, targets, train.table["unit"]) for spectrum in _SPECTRA[train]]
-    dual, held_out, penalty = by_mix[0]
-    best = np.zeros(len(targets), dtype=int)
-    if n_families > 1:
-        duals, predictions, penalties = map(np.array, zip(*by_mix, strict=True))
-        adjusted = targets - removed @ (removed.T @ targets)
-        best = ((adjusted - predictions) ** 2).sum(axis=(2, 3)).argmin(axis=0)
-        chosen = best, np.arange(len(best))
-        dual, held_out, penalty = duals[chosen], predictions[chosen], penalties[chosen]
-    return RidgeSolution(dual, targets.mean(axis=1, keepdims=True), held_out, penalty, mixes[best])
+def _spectra(train: Samples, mixes: Array, kernels: Array) -> list[Spectrum]:
+    removed = removed_basis(train)
+    return [Spectrum.of(gram, removed) for gram in np.tensordot(mixes, kernels, 1)]
 
 
 def _solve(train: Samples, permuted_labels: Array, target: Target) -> RidgeSolution:
-    if target.numeric:
-        return _solve_fused(train, permuted_labels[..., None])
-    indicators = one_hot(permuted_labels, target.n_scores)
-    coding = indicators / indicators.mean(axis=1, keepdims=True)
-    if target.n_scores == 2:  # One score serves both classes.
-        coding = coding[..., 1:] - coding[..., :1]
-    solution = _solve_fused(train, coding)
-    # The boundary lies midway between the classes' held-out scores (equal priors), and those have
-    # unit spread, so that folds that chose different penalties can be pooled.
-    centre = balanced_weights(indicators)[:, None] @ solution.held_out
-    centred = solution.held_out - centre
-    gain = reciprocal(np.sqrt((centred**2).mean(axis=(1, 2), keepdims=True)), 1e-9)
-    gain = target.as_scores(gain)
-    dual, intercept = solution.dual * gain, -centre * gain
-    return replace(solution, dual=dual, intercept=intercept, held_out=centred * gain)
+    mixes = family_mixes(len(_families(train)))
+    if train not in _SPECTRA:
+        _SPECTRA[train] = _spectra(train, mixes, _kernels(train, train))
+    return solve(_SPECTRA[train], mixes, rows_by_unit(train.table["unit"]), target, permuted_labels)
 
 
 @dataclass(frozen=True)
@@ -186,11 +76,16 @@ class Ridge(LinearLearner):
         self, train: Samples, permuted_labels: Array, test: Samples
     ) -> tuple[Array, Array]:
         solution = _solve(train, permuted_labels, self.target)
-        scores = sum(
-            weight[:, None, None] * np.tensordot(solution.dual, kernel, axes=(1, 1)).mT
-            for weight, kernel in zip(solution.mix.T, _kernels(test, train), strict=True)
-        )
-        return scores + solution.intercept, solution.held_out
+        return solution.deviations(_kernels(test, train)) + solution.intercept, solution.held_out
+
+    def shared_fit(self, train: Samples, test: Samples) -> SharedFit:
+        from bids_app.models.ridge.subsets import RidgeFold
+
+        mixes, grams = family_mixes(len(_families(train))), _kernels(train, train)
+        kernels = np.concatenate([_kernels(test, train), grams], axis=1)
+        design = np.vstack([removed_design(train, rows.table) for rows in (test, train)])
+        units = encode_labels(train.table["unit"])
+        return RidgeFold(kernels, design, units, mixes, _spectra(train, mixes, grams))
 
     def explain(
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array

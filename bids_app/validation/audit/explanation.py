@@ -1,7 +1,7 @@
 """The confound audit of a validated study, as findings and in plain words."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from bids_app.study.design import SampleKind
 from bids_app.study.study import Study
 from bids_app.validation.audit.confounders import Confounder, find_confounders, motion_in_edges
 from bids_app.validation.audit.solver import (
+    ALPHA,
     ConfounderTests,
     association_p,
     combine_with_brain,
@@ -124,29 +125,11 @@ def _test_confounders(
     metric, seed = ranking_metric(target), settings.random_seed
     values = {name: confounder.values for name, confounder in confounders.items()}
     confounds, shrunk, each_alone = predict_from_confounders(target, labels, values, splits)
-    mean = brain.map(lambda repeats: repeats.mean(axis=0))
-    scores = mean.correlated[:, None] if target.numeric else contrast_scores(mean.values)
+    alone = dict(zip(values, each_alone, strict=True))
+    verdicts = judge_confounders(study, labels, table, values, brain, alone.__getitem__)
     # A test set has one set of scores, which is reused for each repeat of the confounders' model.
     brain = brain[np.arange(len(confounds.values)) % len(brain.values)]
     both = combine_with_brain(target, shrunk, brain)
-    # Permuting within sites could never show that site is related to the target.
-    blocks = study.design.plan.blocks_within_units(table, labels)
-    rows = np.arange(len(labels))
-    if blocks is None:  # The tests shuffle rows freely, so they get one of each family or person.
-        rows, blocks = _one_row_of_each(table["unit"], seed), np.zeros(len(labels))
-    repeated = study.design.within_subjects
-
-    verdicts = {}
-    for (name, column), alone in zip(values.items(), each_alone, strict=True):
-        rng = np.random.default_rng([seed, AUDIT, *name.encode()])
-        verdicts[name] = ConfounderTests(
-            metric,
-            float(compute_metrics(target, labels[None], alone)[metric].mean()),
-            association_p(target, labels[rows], column[rows], blocks[rows], rng),
-            np.nan
-            if repeated
-            else partial_confounder_p(target, labels[rows], scores[rows], column[rows], rng),
-        )
     tests = {
         name: ConfounderTest(confounders[name].kind, v.alone, v.p_target, v.p_partial, v.flagged)
         for name, v in verdicts.items()
@@ -172,6 +155,39 @@ def _test_confounders(
         remedy = _remedy(name, confounders[name].kind, study)
         findings.warnings.append(f"{_concern(name, verdicts[name], target.name)} {remedy}")
     return Audit(confounds_only, flagged, metric, combined, gain, tests), findings
+
+
+def judge_confounders(
+    study: Study,
+    labels: Array,
+    table: Table,
+    values: Mapping[str, Array],
+    brain: Scores,
+    alone: Callable[[str], Scores],
+    screen: bool = False,
+) -> dict[str, ConfounderTests]:
+    """Each confounder's tests. ``alone`` gives its own held-out scores. With ``screen``, one that
+    is not related to the target, and so cannot be flagged, is examined no further."""
+    target, seed = study.target, study.cohort.settings.random_seed
+    mean, metric = brain.map(lambda repeats: repeats.mean(axis=0)), ranking_metric(target)
+    scores = mean.correlated[:, None] if target.numeric else contrast_scores(mean.values)
+    # Permuting within sites could never show that site is related to the target.
+    blocks = study.design.plan.blocks_within_units(table, labels)
+    rows = np.arange(len(labels))
+    if blocks is None:  # The tests shuffle rows freely, so they get one of each family or person.
+        rows, blocks = _one_row_of_each(table["unit"], seed), np.zeros(len(labels))
+    verdicts = {}
+    for name, column in values.items():
+        rng, score, p_partial = np.random.default_rng([seed, AUDIT, *name.encode()]), np.nan, np.nan
+        p_target = association_p(target, labels[rows], column[rows], blocks[rows], rng)
+        if p_target <= ALPHA or not screen:
+            score = float(compute_metrics(target, labels[None], alone(name))[metric].mean())
+            if not study.design.within_subjects:
+                p_partial = partial_confounder_p(
+                    target, labels[rows], scores[rows], column[rows], rng
+                )
+        verdicts[name] = ConfounderTests(metric, score, p_target, p_partial)
+    return verdicts
 
 
 def _one_row_of_each(units: Array, seed: int) -> Array:

@@ -1,0 +1,1 @@
+"""Many targets, predicted from the same features on the same folds."""

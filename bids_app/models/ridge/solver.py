@@ -1,0 +1,228 @@
+"""Ridge regression and classification on a Gram matrix, for many label sets at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from bids_app.core.arrays import Array, mean_diagonal, one_hot, reciprocal
+from bids_app.core.samples import Target
+from bids_app.models.calibration import balanced_weights
+
+#: Candidate penalties, strongest first, as multiples of a training row's mean squared length.
+PENALTIES = 10.0 ** np.arange(3.0, -3.5, -1.0)
+#: Fused families count alike, or one leads and the others count for this much.
+MINOR_WEIGHT = 0.03
+
+
+@dataclass(frozen=True)
+class RidgeSolution:
+    """For L label sets and K scores, a new row scores ``kernel_row @ dual + intercept``.
+
+    ``dual`` and ``held_out`` are ``(L, rows, K)``, ``intercept`` is ``(L, 1, K)``, and
+    ``penalty`` is ``(L,)``. The kernel is the families' sum, weighted by ``mix`` ``(L, families)``.
+    """
+
+    dual: Array
+    intercept: Array
+    held_out: Array
+    penalty: Array
+    mix: Array
+
+    def deviations(self, kernels: Array) -> Array:
+        """Scores ``(L, new rows, K)`` less the intercept, from ``(families, new rows, rows)``."""
+        n_label_sets, n, _ = self.dual.shape
+        products = kernels @ self.dual.swapaxes(0, 1).reshape(n, -1)
+        by_family = products.reshape(*kernels.shape[:2], n_label_sets, -1)
+        return np.einsum("frlk,lf->lrk", by_family, self.mix)
+
+
+class System(Protocol):
+    """The equations of ridge on some rows, from which the orthonormal basis ``removed``
+    ``(rows, k)`` was regressed out. ``groups`` are their units, as ``rows_by_unit`` gives them."""
+
+    @property
+    def removed(self) -> Array: ...
+
+    def fits(self, labels: Array, groups: Sequence[Array]) -> Iterator[tuple[float, Array, Array]]:
+        """Each penalty, with the dual coefficients and each unit's residuals when it is left out.
+        Both have the shape of ``labels`` ``(rows, columns)``."""
+
+    def projection_blocks(self, groups: Sequence[Array]) -> list[Array]:
+        """The units' diagonal blocks of the projection that takes ``removed`` out."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A Gram matrix's eigendecomposition, after the intercept and the covariates are projected
+    out. ``scale`` is its mean diagonal."""
+
+    values: Array
+    vectors: Array
+    removed: Array
+    scale: float
+
+    @classmethod
+    def of(cls, gram: Array, removed: Array) -> "Spectrum":
+        """``removed`` is an orthonormal basis of what was regressed out of the features."""
+        n, scale = len(gram), float(mean_diagonal(gram))
+        # The removed directions are lifted to the top of the spectrum, and dropped.
+        rest = gram - removed @ (removed.T @ gram)
+        rest -= (rest @ removed - 2 * n * scale * removed) @ removed.T
+        values, vectors = np.linalg.eigh(rest)
+        kept = n - removed.shape[1]
+        return cls(values[:kept].clip(0), vectors[:, :kept], removed, scale)
+
+    def fits(self, labels: Array, groups: Sequence[Array]) -> Iterator[tuple[float, Array, Array]]:
+        projected = self.vectors.T @ labels
+        for penalty in self.scale * PENALTIES:
+            scaled = self.vectors / (self.values + penalty)
+            dual = scaled @ projected
+            blocks = unit_blocks(scaled, self.vectors, groups)
+            yield penalty, dual, _held_out_residuals(blocks, dual, groups)
+
+    def projection_blocks(self, groups: Sequence[Array]) -> list[Array]:
+        return unit_blocks(self.vectors, self.vectors, groups)
+
+    def inverses(self) -> Array:
+        """The matrix from labels to dual coefficients, ``(penalties, rows, rows)``."""
+        roots = self.vectors / np.sqrt(self.values + self.scale * PENALTIES[:, None, None])
+        return np.stack([root @ root.T for root in roots])
+
+
+@dataclass(frozen=True)
+class Downdate:
+    """The equations of some of a spectrum's rows, without another eigendecomposition.
+
+    Leaving a row out is giving it an intercept of its own. So where G is one of the ``inverses``,
+    that of the ``kept`` rows is its Schur complement, G - G[:, out] G[out, out]^-1 G[out].
+    The intercept and the covariates' slopes are then those of the kept rows alone.
+    """
+
+    inverses: Array
+    scale: float
+    kept: Array
+    out: Array
+    removed: Array
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """G[kept, out] and G[kept, out] G[out, out]^-1, both ``(penalties, kept, out)``."""
+        of_out = self.inverses.take(self.out, axis=1)
+        crossing = of_out.take(self.kept, axis=2).mT
+        return crossing, crossing @ np.linalg.inv(of_out.take(self.out, axis=2))
+
+    def fits(self, labels: Array, groups: Sequence[Array]) -> Iterator[tuple[float, Array, Array]]:
+        crossing, shares = self._factors
+        padded = np.zeros((self.inverses.shape[1], labels.shape[1]))
+        padded[self.kept] = labels - labels.mean(axis=0)  # A large mean would leave its rounding.
+        whole = self.inverses @ padded
+        duals = whole.take(self.kept, axis=1) - shares @ whole.take(self.out, axis=1)
+        blocks = [
+            self.inverses[:, self.kept[rows][:, :, None], self.kept[rows][:, None]] - lost
+            for rows, lost in zip(groups, unit_blocks(shares, crossing, groups), strict=True)
+        ]
+        residuals = _held_out_residuals(blocks, duals, groups)
+        return zip(self.scale * PENALTIES, duals, residuals, strict=True)
+
+    def projection_blocks(self, groups: Sequence[Array]) -> list[Array]:
+        leverages = unit_blocks(self.removed, self.removed, groups)
+        return [np.eye(block.shape[-1]) - block for block in leverages]
+
+
+def unit_blocks(left: Array, right: Array, groups: Sequence[Array]) -> list[Array]:
+    """The diagonal blocks ``(..., units, size, size)`` of ``left @ right.mT``, by size of unit."""
+    if _single_rows(groups):
+        return [np.einsum("...ij,...ij->...i", left, right)[..., groups[0], None]]
+    return [left[..., rows, :] @ right[..., rows, :].mT for rows in groups]
+
+
+def _single_rows(groups: Sequence[Array]) -> bool:
+    return len(groups) == 1 and groups[0].shape[1] == 1
+
+
+def _held_out_residuals(blocks: Sequence[Array], dual: Array, groups: Sequence[Array]) -> Array:
+    """Each unit's residuals when it is left out. ``blocks`` are those of the matrix that gave
+    ``dual`` ``(..., rows, columns)`` from the labels."""
+    if _single_rows(groups):
+        diagonal = np.empty((*dual.shape[:-1], 1))
+        diagonal[..., groups[0], :] = blocks[0]
+        return dual * reciprocal(diagonal, 1e-12 * diagonal.max(axis=-2, keepdims=True))
+    residuals = np.empty_like(dual)
+    for rows, block in zip(groups, blocks, strict=True):
+        residuals[..., rows, :] = np.linalg.pinv(block, hermitian=True) @ dual[..., rows, :]
+    return residuals
+
+
+def solve_ridge(
+    system: System, targets: Array, groups: Sequence[Array]
+) -> tuple[Array, Array, Array]:
+    """Ridge with a free intercept, each label set's penalty chosen by leaving one unit out.
+
+    ``targets`` is ``(L, rows, K)``. A left-out unit has no part in the removed regression either.
+    Returns the dual coefficients and the features' held-out predictions, both of the targets'
+    shape and without the training mean, and the penalties ``(L,)``.
+    """
+    n_label_sets, n, n_scores = targets.shape
+    flat, shape = targets.transpose(1, 0, 2).reshape(n, -1), (n, n_label_sets, n_scores)
+    best_error, best = np.full(n_label_sets, np.inf), np.zeros(n_label_sets)
+    dual, unexplained = np.empty(shape), np.empty(shape)
+    for penalty, coefficients, residuals in system.fits(flat, groups):
+        residuals = residuals.reshape(shape)
+        error = np.einsum("ilk,ilk->l", residuals, residuals)
+        if len(better := (error < best_error * (1 - 1e-9)).nonzero()[0]):
+            best_error[better], best[better] = error[better], penalty
+            dual[:, better] = coefficients.reshape(shape)[:, better]
+            unexplained[:, better] = residuals[:, better]
+    adjusted = flat - system.removed @ (system.removed.T @ flat)
+    without_features = _held_out_residuals(system.projection_blocks(groups), adjusted, groups)
+    held_out = without_features.reshape(shape) - unexplained
+    return dual.swapaxes(0, 1), held_out.swapaxes(0, 1), best
+
+
+def family_mixes(n_families: int) -> Array:
+    """The candidate weightings of the families, ``(mixes, families)``."""
+    mixes = np.ones((1, n_families))
+    if n_families > 1:
+        mixes = np.vstack([mixes, np.eye(n_families).clip(MINOR_WEIGHT)])
+    return mixes / mixes.sum(axis=1, keepdims=True)
+
+
+def _solve_fused(
+    systems: Sequence[System], mixes: Array, targets: Array, groups: Sequence[Array]
+) -> RidgeSolution:
+    """``solve_ridge`` with the weighting of the families that predicts each label set best."""
+    by_mix = [solve_ridge(system, targets, groups) for system in systems]
+    dual, held_out, penalty = by_mix[0]
+    best = np.zeros(len(targets), dtype=int)
+    if len(systems) > 1:
+        duals, predictions, penalties = map(np.array, zip(*by_mix, strict=True))
+        removed = systems[0].removed
+        adjusted = targets - removed @ (removed.T @ targets)
+        best = ((adjusted - predictions) ** 2).sum(axis=(2, 3)).argmin(axis=0)
+        chosen = best, np.arange(len(best))
+        dual, held_out, penalty = duals[chosen], predictions[chosen], penalties[chosen]
+    return RidgeSolution(dual, targets.mean(axis=1, keepdims=True), held_out, penalty, mixes[best])
+
+
+def solve(
+    systems: Sequence[System], mixes: Array, groups: Sequence[Array], target: Target, labels: Array
+) -> RidgeSolution:
+    """Fit each row of ``labels`` ``(L, rows)``. There is a system for each of the ``mixes``."""
+    if target.numeric:
+        return _solve_fused(systems, mixes, labels[..., None], groups)
+    indicators = one_hot(labels, target.n_scores)
+    coding = indicators / indicators.mean(axis=1, keepdims=True)
+    if target.n_scores == 2:  # One score serves both classes.
+        coding = coding[..., 1:] - coding[..., :1]
+    solution = _solve_fused(systems, mixes, coding, groups)
+    # The boundary lies midway between the classes' held-out scores (equal priors), and those have
+    # unit spread, so that folds that chose different penalties can be pooled.
+    centre = balanced_weights(indicators)[:, None] @ solution.held_out
+    centred = solution.held_out - centre
+    gain = reciprocal(np.sqrt((centred**2).mean(axis=(1, 2), keepdims=True)), 1e-9)
+    gain = target.as_scores(gain)
+    dual, intercept = solution.dual * gain, -centre * gain
+    return replace(solution, dual=dual, intercept=intercept, held_out=centred * gain)
