@@ -72,12 +72,15 @@ def _write_effect_map(root: Path, number: int) -> None:
     writer.image("statmap", brain.voxels, values, "Simulated.", contrast="a", stat="effect")
 
 
-def _write_region_series(root: Path, number: int) -> None:
-    """Ten networks, two of which are coupled in one group."""
+def write_region_series(
+    root: Path, number: int, coupling: float | None = None, n_regions: int = REGIONS
+) -> None:
+    """Ten networks, two of which have this ``coupling``; by default, in one group only."""
+    coupling = 0.6 * (number % 2) if coupling is None else coupling
     rng = np.random.default_rng(number)
     courses = rng.standard_normal((150, 10))
-    courses[:, 1] += 0.6 * (number % 2) * courses[:, 0]
-    series = courses[:, np.arange(REGIONS) % 10] + rng.standard_normal((len(courses), REGIONS))
+    courses[:, 1] += coupling * courses[:, 0]
+    series = courses[:, np.arange(n_regions) % 10] + rng.standard_normal((len(courses), n_regions))
     table = ResultTable(pd.DataFrame(series.round(3)).add_prefix("region"), "Simulated.")
     Writer(root, {"sub": f"{number:04}", "task": "rest", "seg": "a"}).table("timeseries", table)
 
@@ -106,7 +109,7 @@ def _write_components(root: Path, number: int) -> None:
 
 WRITERS: dict[str, Callable[[Path, int], None]] = {
     "glm": _write_effect_map,
-    "connectivity": _write_region_series,
+    "connectivity": write_region_series,
     "ica": _write_components,
 }
 

@@ -24,6 +24,7 @@ TITLES = {
     "behavior": "Behavior",
     "timeseries": "Predicting a time series",
     "group": "The group level",
+    "targets": "Many targets",
     "permutations": "Permutation tests",
     "estimators": "Estimators",
     "elastic_net": "The elastic net",

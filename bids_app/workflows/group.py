@@ -127,7 +127,8 @@ def _resolve(cohort: Cohort, name: str) -> Analysis:
 
 def _questions(cohorts: Sequence[Cohort]) -> list[str]:
     """A key for each analysis. Those with equal keys get the same subjects and folds."""
-    return [repr(cohort.settings.values(options_in(Scope.QUESTION))) for cohort in cohorts]
+    names = [*options_in(Scope.QUESTION), "targets"]
+    return [repr(cohort.settings.values(names)) for cohort in cohorts]
 
 
 def _with_common_subjects(cohorts: Sequence[Cohort]) -> list[Cohort]:

@@ -35,7 +35,6 @@ from bids_app.outputs.saved_model import SavedModel
 from bids_app.reports.wording import is_known
 from bids_app.study.study import Study
 from bids_app.validation.audit.explanation import COLUMNS, Audit, ConfounderTest
-from bids_app.validation.audit.solver import ALPHA
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import interval_columns
@@ -60,8 +59,10 @@ TARGET_COLUMNS = {
     "flagged": f"The confounders that may explain the result; none; or {NOT_AUDITED}, if no "
     "confounder could be tested.",
 }
-_UNTESTED = f" n/a also if p_target is above {ALPHA}, as it then cannot be flagged."
-AUDIT_COLUMNS = COLUMNS | {name: COLUMNS[name] + _UNTESTED for name in ("alone", "p_partial")}
+AUDIT_COLUMNS = COLUMNS | {
+    name: f"{COLUMNS[name]} Also n/a where it could not change the flag."
+    for name in ("alone", "p_partial")
+}
 
 
 @dataclass(frozen=True)

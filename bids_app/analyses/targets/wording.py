@@ -48,7 +48,7 @@ def limits(section: ManyTargets) -> Iterator[str]:
 
 
 def ranked(scores: Mapping[str, TargetScore]) -> list[str]:
-    """The targets that have a score, best first. An AUC counts as its Somers' D, which is like r."""
+    """The targets that have a score, best first. An AUC counts as Somers' D, a correlation."""
 
     def strength(name: str) -> float:
         chance = CHANCE[scores[name].metric]

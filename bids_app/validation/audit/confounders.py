@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,7 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
     return usable
 
 
+@cache
 def _kind_of(name: str) -> str | None:
     if SITE_LIKE.search(name):
         return "site"

@@ -166,8 +166,8 @@ def judge_confounders(
     alone: Callable[[str], Scores],
     screen: bool = False,
 ) -> dict[str, ConfounderTests]:
-    """Each confounder's tests. ``alone`` gives its own held-out scores. With ``screen``, one that
-    is not related to the target, and so cannot be flagged, is examined no further."""
+    """Each confounder's tests. ``alone`` gives its own held-out scores. With ``screen``, those
+    that cannot change whether it is flagged are left out."""
     target, seed = study.target, study.cohort.settings.random_seed
     mean, metric = brain.map(lambda repeats: repeats.mean(axis=0)), ranking_metric(target)
     scores = mean.correlated[:, None] if target.numeric else contrast_scores(mean.values)
@@ -178,15 +178,17 @@ def judge_confounders(
         rows, blocks = _one_row_of_each(table["unit"], seed), np.zeros(len(labels))
     verdicts = {}
     for name, column in values.items():
-        rng, score, p_partial = np.random.default_rng([seed, AUDIT, *name.encode()]), np.nan, np.nan
+        rng = np.random.default_rng([seed, AUDIT, *name.encode()])
         p_target = association_p(target, labels[rows], column[rows], blocks[rows], rng)
+        verdict = ConfounderTests(metric, np.nan, p_target, np.nan)
         if p_target <= ALPHA or not screen:
-            score = float(compute_metrics(target, labels[None], alone(name))[metric].mean())
-            if not study.design.within_subjects:
-                p_partial = partial_confounder_p(
-                    target, labels[rows], scores[rows], column[rows], rng
-                )
-        verdicts[name] = ConfounderTests(metric, score, p_target, p_partial)
+            score = compute_metrics(target, labels[None], alone(name))[metric].mean()
+            verdict = replace(verdict, alone=float(score))
+        is_open = p_target <= ALPHA and not verdict.flagged
+        if (is_open or not screen) and not study.design.within_subjects:
+            p_partial = partial_confounder_p(target, labels[rows], scores[rows], column[rows], rng)
+            verdict = replace(verdict, p_partial=p_partial)
+        verdicts[name] = verdict
     return verdicts
 
 
