@@ -116,9 +116,9 @@ def _describe_analysis(results: Results) -> str:
     study |= vars(results.cohort)
     if described:
         study |= vars(described.study) | vars(described.performance)
-    m = SimpleNamespace(**study)
 
-    def sentences(macro: str) -> list[str]:
+    def sentences(macro: str, **changes: Any) -> list[str]:
+        m = SimpleNamespace(**study | changes)
         templates = (_macros(method.template) for method in methods if method.template)
         texts = (getattr(t, macro)(m, results.settings) for t in templates if hasattr(t, macro))
         return [text.strip() for text in texts if text.strip()]
@@ -126,13 +126,15 @@ def _describe_analysis(results: Results) -> str:
     context = {
         "kind": results.kind,
         "whole": SimpleNamespace(**_as_attributes(results.metrics, optional)),
-        "m": m,
+        "m": SimpleNamespace(**study),
         "s": results.settings,
         "many": results.many_targets,
         "n_parts": len(parts),
         "audited": audited(parts),
         "sentences": sentences,
-        "insert": lambda macro: "".join(f"{text}\n" for text in sentences(macro)),
+        "insert": lambda macro, **changes: "".join(
+            f"{text}\n" for text in sentences(macro, **changes)
+        ),
     }
     return _environment().get_template("analysis.jinja").render(context)
 

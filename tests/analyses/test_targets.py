@@ -1,6 +1,7 @@
 """Many targets in one call, on simulated region time series with simulated columns."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,11 @@ from bids_app.cli import main
 from bids_app.core.parallel import SERIAL
 from bids_app.core.samples import Samples, Target
 from bids_app.models.ridge import solver, subsets
+from bids_app.simulate.cohort import Simulation, write_cohort
 from bids_app.validation.evaluation import evaluate_folds
 from bids_app.validation.splits import Split
-from tests.support import Analysis, array_problem
+from tests.every_family import FAMILIES, extract, write_atlas
+from tests.support import Analysis, array_problem, edit_table
 
 N = 60
 QUICK = ("--repeats", "2", "--permutations", "39")
@@ -140,6 +143,66 @@ def test_every_model_runs_with_its_page(dataset, tmp_path, model):
     table = targets(Analysis(tmp_path / "group/m"))
     assert (table["value"] > np.where(table["metric"] == "r", 0.3, 0.65)).all()
     assert "false discovery rate" in (tmp_path / "group/m/methods/CITATION.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def every_family(tmp_path_factory):
+    root = tmp_path_factory.mktemp("families")
+    simulation = Simulation(n_subjects=20, n_volumes=90, voxel_mm=14, effect=3.0, coupling=0.5)
+    write_cohort(root / "bids", simulation)
+    edit_table(
+        root / "bids/participants.tsv",
+        lambda table: table.assign(patchy=table["severity"].where(table.index % 7 > 0, "n/a")),
+    )
+    extract(root / "bids", root / "out", write_atlas(root, simulation))
+    return root / "bids", root / "out"
+
+
+@pytest.mark.parametrize("features", [*sorted(set(FAMILIES) - {"trials"}), "glm connectivity"])
+def test_every_family_runs_with_its_page(every_family, analyse, command, tmp_path, features):
+    options = ["--features", *features.split(), "--folds", "3", "--repeats", "1"]
+    options += ["--ica-restarts", "1", "--ica-noise", "keep"] * (features == "ica")
+    options += ["--predictors", "age", "sex"] * (features == "table")
+    many = analyse(*every_family, *options, "--target", "group", "patchy", "--permutations", "9")
+    alone = analyse(*every_family, *options, "--target", "group", "--permutations", "0")
+    assert targets(many).loc["group", "value"] == pytest.approx(alone.value("auc"))
+    assert main([every_family[0], tmp_path / "analyses", "group", "--reports-only"]) == 0
+    assert "Each of 2 targets" in (many.folder / "methods/CITATION.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--cv", "leave-one-out"), ("--site", "place", "--cv-unit", "site"), ("--pair", "kin")],
+)
+def test_other_folds_give_the_same_on_two_processes(dataset, analyse, options):
+    options += ("--target", "patchy", "status", "noise1", "--permutations", "50")
+    serial, parallel = (targets(analyse(*dataset, *options, "--nprocs", n)) for n in "12")
+    pd.testing.assert_frame_equal(serial, parallel)
+    assert (serial["p"][:2] < 0.05).all()
+
+
+def test_each_visit_has_its_own_targets(dataset, analyse, tmp_path):
+    """Two simulated subjects' series serve as one subject's visits."""
+    bids_dir, features, rows = tmp_path / "bids", tmp_path / "features", []
+    table = pd.read_table(dataset[0] / "participants.tsv")
+    for number, row in table.iterrows():
+        subject, session = f"sub-{number // 2:02}", f"ses-{number % 2 + 1}"
+        path = features / subject / session / "func"
+        path.mkdir(parents=True)
+        (source,) = dataset[1].glob(f"{row['participant_id']}/func/*.tsv")
+        shutil.copy(
+            source, path / source.name.replace(row["participant_id"], f"{subject}_{session}")
+        )
+        rows.append({"participant_id": subject, "session_id": session, **row[["signal", "patchy"]]})
+    bids_dir.mkdir()
+    pd.DataFrame(rows).to_csv(tmp_path / "visits.tsv", sep="\t", index=False, na_rep="n/a")
+    options = ("--phenotypes", tmp_path / "visits.tsv", "--sessions", "separate", *QUICK)
+    many = analyse(bids_dir, features, *options, "--target", "signal", "patchy")
+    alone = analyse(bids_dir, features, *options, "--target", "signal")
+    assert targets(many).loc["signal", "value"] == pytest.approx(alone.value("r"), abs=1e-5)
+    predicted = many.table("predictions").query("target == 'patchy' and repeat == 1")
+    assert predicted["observed"].tolist() == table["patchy"].dropna().tolist()
+    assert (predicted.groupby("participant_id")["fold"].nunique() == 1).all()
 
 
 def test_a_wildcard_skips_what_cannot_be_a_target_and_says_so(dataset, analyse):

@@ -130,12 +130,14 @@ class _FinalFits:
                 final = FittedPipeline(steps, own.pipeline.learner.fit(prepared, own.labels))
             outcome = StudyOutcome(problem, cv, final, prepared, SERIAL, study, samples, None)
             table = evaluate_folds(own, self.baselines[number]) if self.baselines else None
-            outcomes.append(_conclude(outcome, table, number == self._largest))
+            outcomes.append(_conclude(outcome, table, number == self._described))
         return outcomes
 
     @cached_property
-    def _largest(self) -> int:
-        return max(range(len(self.targets)), key=lambda number: len(self.targets[number].rows))
+    def _described(self) -> int:
+        """The target that stands for all in the methods text: a number, if any, that most have."""
+        ranks = [(target.study.target.numeric, len(target.rows)) for target in self.targets]
+        return ranks.index(max(ranks))
 
 
 def _conclude(outcome: StudyOutcome, table: Evaluation | None, is_described: bool) -> TargetOutcome:

@@ -24,7 +24,7 @@ from bids_app.analyses.targets.sections import (
     TargetResult,
     TargetScore,
 )
-from bids_app.analyses.targets.wording import verdict
+from bids_app.analyses.targets.wording import MOST_NAMED, verdict
 from bids_app.core.errors import counted, join_names
 from bids_app.core.findings import Estimate, Findings, ResultTable
 from bids_app.core.labels import to_label
@@ -41,8 +41,6 @@ from bids_app.validation.intervals import interval_columns
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.statistics import false_discovery_rates
 
-#: Sentences name this many targets, and the tables have the rest.
-MOST_NAMED = 5
 NOT_AUDITED = "not audited"
 TARGET_COLUMNS = {
     "n_subjects": "The subjects who have this target and were cross-validated.",
@@ -180,12 +178,15 @@ def _describe_validation(
 
 def _heading(section: ManyTargets) -> str:
     study = StudySummary.read(section.described)
-    sizes = [score.n_subjects for score in section.scores("cv").values()]
-    span = f"{min(sizes)} to {max(sizes)}" if min(sizes) < max(sizes) else sizes[0]
     return (
-        f"Predicted {counted(len(sizes), 'target')} from {', '.join(study.blocks)}, with "
-        f"{study.model}, cross-validating each in {span} subjects."
+        f"Predicted {counted(len(section.targets), 'target')} from {', '.join(study.blocks)}, with "
+        f"{study.model}, cross-validating each in {_sizes(section.scores('cv'))}."
     )
+
+
+def _sizes(scores: Mapping[str, TargetScore]) -> str:
+    fewest, most = (extreme(s.n_subjects for s in scores.values()) for extreme in (min, max))
+    return (f"{fewest} to " if fewest < most else "") + counted(most, "subject")
 
 
 def _results_in_words(section: ManyTargets) -> list[str]:
@@ -198,9 +199,9 @@ def _results_in_words(section: ManyTargets) -> list[str]:
         )
     how = f"{scheme.folds} folds" + (f" x {scheme.repeats} repeats" if scheme.repeats > 1 else "")
     how += f", up to {scheme.permutations} permutations" if scheme.permutations else ""
-    sentences.append(f"Cross-validation ({how}): {verdict(section.scores('cv'), MOST_NAMED)}.")
+    sentences.append(f"Cross-validation ({how}): {verdict(section.scores('cv'))}.")
     if test := section.scores("test"):
-        sentences.append(f"Test set: {verdict(test, MOST_NAMED)}.")
+        sentences.append(f"Test set ({_sizes(test)}): {verdict(test)}.")
     return sentences
 
 
@@ -239,11 +240,15 @@ def _describe_audits(section: ManyTargets, outcomes: Mapping[str, TargetOutcome]
     if not section.confounders:
         return Findings(findings.metrics, summary=["No confounder could be tested."])
     unaudited = [name for name, result in section.targets.items() if not result.audited]
+    counts = ", ".join(f"{c} ({counted(len(names), 'target')})" for c, names in flagged.items())
     findings.summary.append(
-        f"Audited {', '.join(section.confounders)}. Flagged: {', '.join(flagged) or 'none'}."
+        f"Audited {', '.join(section.confounders)}. Flagged: {counts or 'none'}."
         + (f" Not audited: {join_names(unaudited, MOST_NAMED)}." if unaudited else "")
     )
     for confounder, names in flagged.items():
+        # Among many targets some are flagged by chance, with no result to explain.
+        if all((section.targets[name].cv.estimate.p or 0) > ALPHA for name in names):
+            continue
         n_beating = sum(section.targets[name].cv.beats_chance for name in names)
         findings.warnings.append(
             f"The result may be confounded by {confounder} for {counted(len(names), 'target')} "

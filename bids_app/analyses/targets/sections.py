@@ -56,8 +56,8 @@ class TargetResult:
 class ManyTargets(MetricsSection):
     """Each target's result by its name, and why a wildcard's other columns were ``skipped``.
 
-    ``confounders`` has the kind of each that was audited. ``described`` has the metrics of the
-    target with the most subjects, from which the methods text takes the features and the model.
+    ``confounders`` has the kind of each that was audited. ``described`` has the metrics of one
+    target, from which the methods text takes the features and the model.
     """
 
     key = "many_targets"

@@ -14,13 +14,15 @@ from bids_app.reports.wording import (
     p_clause,
 )
 
+#: Sentences name this many targets, and the tables have the rest.
+MOST_NAMED = 3
 CHANCE = {"r": 0.0, "auc": 0.5}
 
 
 def answer(section: ManyTargets) -> str:
-    sentence = f"In cross-validation, {verdict(section.scores('cv'), 3)}."
+    sentence = f"In cross-validation, {verdict(section.scores('cv'))}."
     if test := section.scores("test"):
-        sentence += f" In the independent test set, {verdict(test, 3)}."
+        sentence += f" In the independent test set, {verdict(test)}."
     return sentence
 
 
@@ -58,26 +60,26 @@ def ranked(scores: Mapping[str, TargetScore]) -> list[str]:
     return sorted(known, key=strength, reverse=True)
 
 
-def verdict(scores: Mapping[str, TargetScore], most: int) -> str:
-    """How many targets beat chance, naming at ``most`` so many."""
+def verdict(scores: Mapping[str, TargetScore]) -> str:
+    """How many targets beat chance, and the best of them."""
     n_tested = sum(is_known(score.p_fdr) for score in scores.values())
     if not n_tested:
-        return f"no target was tested against chance{_gains(scores, most)}"
+        return f"no target was tested against chance{_gains(scores)}"
     beating = [name for name in ranked(scores) if scores[name].beats_chance]
     count = (
         f"{len(beating)} of {counted(n_tested, 'target')} beat chance at a false discovery rate of "
         f"{FALSE_DISCOVERY_RATE:.0%}"
     )
-    named = "; ".join(_in_words(name, scores[name]) for name in beating[:most])
-    named += f"; and {len(beating) - most} more" if beating[most:] else ""
-    return (f"{count}: {named}" if beating else count) + _gains(scores, most)
+    named = "; ".join(_in_words(name, scores[name]) for name in beating[:MOST_NAMED])
+    named += f"; and {len(beating) - MOST_NAMED} more" if beating[MOST_NAMED:] else ""
+    return (f"{count}: {named}" if beating else count) + _gains(scores)
 
 
-def _gains(scores: Mapping[str, TargetScore], most: int) -> str:
+def _gains(scores: Mapping[str, TargetScore]) -> str:
     if not any(score.added_value for score in scores.values()):
         return ""
     names = [name for name in ranked(scores) if scores[name].gain_p_fdr <= FALSE_DISCOVERY_RATE]
-    which = f"{len(names)} ({join_names(names, most)})" if names else "none"
+    which = f"{len(names)} ({join_names(names, MOST_NAMED)})" if names else "none"
     return f". That is with the table; the brain was shown to add to it for {which}"
 
 
