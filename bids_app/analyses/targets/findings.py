@@ -35,6 +35,7 @@ from bids_app.outputs.saved_model import SavedModel
 from bids_app.reports.wording import is_known
 from bids_app.study.study import Study
 from bids_app.validation.audit.explanation import COLUMNS, Audit, ConfounderTest
+from bids_app.validation.audit.solver import ALPHA
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import interval_columns
