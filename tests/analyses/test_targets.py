@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.cohorts import write_region_series
 from bids_app import registry
+from bids_app.analyses.targets.findings import model_folders
 from bids_app.analyses.targets.folds import SharedFolds, TargetProblem, _Refitted
 from bids_app.analyses.targets.significance import permute_targets
 from bids_app.cli import main
@@ -132,6 +133,11 @@ def test_a_saved_model_is_that_of_its_own_call_and_can_be_applied(dataset, analy
                 np.testing.assert_array_equal(ours[key], b[key])
         assert json.loads((folder / "model.json").read_text())["settings"]["target"] == name
         assert analyse(*dataset, "--apply", folder).metrics["target"]["name"] == name
+
+
+def test_targets_with_one_label_get_folders_of_their_own():
+    folders = model_folders(["Q1_1", "Q11", "post - pre"])
+    assert len(set(folders.values())) == 3 and folders["post - pre"] == "model-postPre"
 
 
 @pytest.mark.parametrize("model", registry.MODELS)

@@ -20,7 +20,7 @@ from bids_app.analyses.parts import working_on
 from bids_app.analyses.predict import build_problem
 from bids_app.analyses.saving import saved_model
 from bids_app.analyses.targets.audit import screen_confounders
-from bids_app.analyses.targets.findings import TargetOutcome, describe_targets, model_name
+from bids_app.analyses.targets.findings import TargetOutcome, describe_targets, model_folders
 from bids_app.analyses.targets.folds import SharedFolds, TargetProblem, with_same_rows
 from bids_app.analyses.targets.significance import permute_targets
 from bids_app.analyses.targets.studies import TargetStudies, TargetStudy
@@ -43,7 +43,6 @@ from bids_app.validation.evaluation import (
     with_null,
     workers_for_folds,
 )
-from bids_app.validation.intervals import SHARED_TRAINING
 from bids_app.validation.permutation import NullDistribution
 
 
@@ -80,7 +79,8 @@ class TargetsAnalysis(Analysis):
         by_number = dict(zip(chain(*groups), fitted, strict=True))
         outcomes = _with_test_p([by_number[number] for number in range(len(targets))], requested)
         findings = describe_targets(shared, samples, problem, outcomes, self.studies.skipped)
-        return Result(findings, {model_name(o.study.target): o.model for o in outcomes})
+        folders = model_folders(self.studies.names)
+        return Result(findings, {folders[o.study.target.name]: o.model for o in outcomes})
 
 
 def _cross_validate(
@@ -154,7 +154,7 @@ def _conclude(outcome: StudyOutcome, table: Evaluation | None, is_described: boo
             gains["test"] = gain_in_test_set(tested, test, problem.labels, 0)
     brain = brain_outcome(outcome)
     if table:
-        gains["cv"] = measure_gain(problem, outcome.cv, table, brain.cv, SHARED_TRAINING)
+        gains["cv"] = measure_gain(problem, outcome.cv, table, brain.cv)
     return TargetOutcome(
         study=study,
         cv=outcome.cv,

@@ -1,7 +1,7 @@
 """The tables, metrics and sentences of an analysis of many targets."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from bids_app.analyses.findings import (
     describe_study,
     held_out_predictions,
 )
+from bids_app.analyses.naming import MAX_NAME_LENGTH
 from bids_app.analyses.predict import describe_harmonisation
 from bids_app.analyses.saving import describe_unused_blocks
 from bids_app.analyses.sections import Gain, Performance, StudySummary, ValidationScheme
@@ -28,9 +29,10 @@ from bids_app.analyses.targets.wording import MOST_NAMED, verdict
 from bids_app.core.errors import counted, join_names
 from bids_app.core.findings import Estimate, Findings, ResultTable
 from bids_app.core.labels import to_label
-from bids_app.core.samples import Samples, Target
+from bids_app.core.samples import Samples
 from bids_app.outputs.atomic import plain
 from bids_app.outputs.names import MODEL
+from bids_app.outputs.records import digest
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.reports.wording import is_known
 from bids_app.study.study import Study
@@ -83,8 +85,15 @@ class TargetOutcome:
         return {"cv": self.cv} | ({"test": self.test} if self.test else {})
 
 
-def model_name(target: Target) -> str:
-    return f"{MODEL}-{to_label(target.name)}"
+def model_folders(names: Iterable[str]) -> dict[str, str]:
+    """Each target's folder. Names that would share one, as Q1_1 and Q11, get a digest."""
+    labels = {name: to_label(name)[:MAX_NAME_LENGTH] for name in names}
+    counts = Counter(label.casefold() for label in labels.values())
+    return {
+        name: f"{MODEL}-{label}"
+        + (f"X{digest([name])[:6]}" if counts[label.casefold()] > 1 else "")
+        for name, label in labels.items()
+    }
 
 
 def describe_targets(
@@ -97,10 +106,11 @@ def describe_targets(
     """``samples`` and ``problem`` are those of the ``shared`` study."""
     by_name = {outcome.study.target.name: outcome for outcome in outcomes}
     cv, test = (_scores(by_name, split) for split in ("cv", "test"))
+    folders = model_folders(by_name)
     results = {
         name: TargetResult(
             list(outcome.study.target.classes),
-            model_name(outcome.study.target),
+            folders[name],
             cv[name],
             test.get(name),
             [confounder for confounder, t in outcome.audit.items() if is_known(t.p_target)],

@@ -12,7 +12,6 @@ from bids_app.analyses.predict import build_problem, load_screened, require_trai
 from bids_app.analyses.saving import refuse_lone_class_members
 from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, ExpectedError, UsageError, join_names
-from bids_app.core.labels import to_labels
 from bids_app.core.parallel import Workers
 from bids_app.core.samples import Samples
 from bids_app.inputs.cells import holds_identifiers
@@ -72,7 +71,6 @@ class TargetStudies:
             self._targets = self._within_shared()
             if len(self._targets) == n_targets:
                 break
-        to_labels(self._labels, "--target")  # They name the models' folders.
 
     @property
     def names(self) -> list[str]:
