@@ -68,9 +68,8 @@ class TargetsAnalysis(Analysis):
         baselines = None
         if is_stacked(problem):
             of_table, *own = (part_problem(whole, TABLE) for whole in (problem, *problems))
-            baselines = SharedFolds.of(of_table, cast(list[TargetProblem], own)).predictions(
-                workers
-            )
+            folds = SharedFolds.of(of_table, cast(list[TargetProblem], own))
+            baselines = folds.predictions(workers)
 
         groups = with_same_rows(dict(enumerate(target.rows for target in targets)))
         final = _FinalFits(samples, targets, problems, predictions, nulls, baselines)

@@ -46,8 +46,13 @@ class RidgeFold(SharedFit):
         # These are large, so they are not kept with the fold.
         inverses = cache(lambda: [spectrum.inverses() for spectrum in self.spectra])
         n_test = self.kernels.shape[1] - len(self.units)
+        unrelated = len(np.unique(self.units)) == len(self.units)
         for train, test in subsets:
-            groups, scored = rows_by_unit(self.units[train]), np.concatenate([test, n_test + train])
+            # This runs for every target in every fold, so the usual case is not searched for.
+            groups = (
+                [np.arange(len(train))[:, None]] if unrelated else rows_by_unit(self.units[train])
+            )
+            scored = np.concatenate([test, n_test + train])
             if len(train) == len(self.units):
                 yield _Subset(self, self.spectra, groups, train, scored, None)
                 continue
