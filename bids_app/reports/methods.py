@@ -110,14 +110,15 @@ def _describe_analysis(results: Results) -> str:
     optional += [sections.Sessions, sections.Relatives]
     optional += [Comparisons, GroupComparison, LearningCurve, SiteTransfer]
     optional += [section for method in methods if (r := method.report()) for section in r.metrics]
-    # An analysis of several studies is described by its first.
-    study = _as_attributes(parts[0].metrics if parts else results.metrics, optional)
+    # An analysis of several studies is described by one of them.
+    described = results.described
+    study = _as_attributes(described.metrics if described else results.metrics, optional)
     study |= vars(results.cohort)
-    if parts:
-        study |= vars(parts[0].study) | vars(parts[0].performance)
-    m = SimpleNamespace(**study)
+    if described:
+        study |= vars(described.study) | vars(described.performance)
 
-    def sentences(macro: str) -> list[str]:
+    def sentences(macro: str, **changes: Any) -> list[str]:
+        m = SimpleNamespace(**study | changes)
         templates = (_macros(method.template) for method in methods if method.template)
         texts = (getattr(t, macro)(m, results.settings) for t in templates if hasattr(t, macro))
         return [text.strip() for text in texts if text.strip()]
@@ -125,12 +126,15 @@ def _describe_analysis(results: Results) -> str:
     context = {
         "kind": results.kind,
         "whole": SimpleNamespace(**_as_attributes(results.metrics, optional)),
-        "m": m,
+        "m": SimpleNamespace(**study),
         "s": results.settings,
+        "many": results.many_targets,
         "n_parts": len(parts),
         "audited": audited(parts),
         "sentences": sentences,
-        "insert": lambda macro: "".join(f"{text}\n" for text in sentences(macro)),
+        "insert": lambda macro, **changes: "".join(
+            f"{text}\n" for text in sentences(macro, **changes)
+        ),
     }
     return _environment().get_template("analysis.jinja").render(context)
 
