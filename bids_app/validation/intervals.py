@@ -4,11 +4,12 @@ from dataclasses import replace
 from math import erfc
 
 import numpy as np
+from scipy.special import stdtrit
 
 from bids_app.core.arrays import Array, encode_labels, safe_divide
 from bids_app.core.findings import Estimate, Metrics
 from bids_app.core.samples import Table, Target
-from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
+from bids_app.validation.metrics import LOSSES, Scores, compute_metrics, ranking_metric
 from bids_app.validation.splits import BOOTSTRAP
 
 Z = 1.959964
@@ -19,6 +20,7 @@ SHARED_TRAINING = 2.0
 MIN_REPEATS = 2
 #: The normal approximation is not reliable for smaller p values.
 SMALLEST_P = 1e-6
+CORRELATIONS = ("r", "within_site_r")
 
 
 def shared_training_inflation(scores: Array, n_folds: int) -> float:
@@ -46,12 +48,12 @@ def bootstrap_metrics(
 ) -> Metrics:
     """Each metric's mean over the repeats, with its 95% bootstrap interval.
 
-    The variance is that of a single repeat under resampling of the units, times ``inflation``.
-    Repeats add no subjects, so they do not narrow it. Where the units are several subjects' runs,
-    the interval also spans that of resampling the subjects, who may be too few to use alone.
+    The variance is that under resampling of the units, times ``inflation``. Where the units are
+    several subjects' runs, the interval also spans that of resampling the subjects, who may be too
+    few to use alone.
     """
     metrics = {
-        name: bootstrap_estimate(name, values, target, labels, table["unit"], inflation)
+        name: bootstrap_estimate(name, values, target, labels, table["unit"], inflation, repeats)
         for name, values in resample_metrics(target, labels, repeats, table, seed).items()
     }
     subjects = table.get("participant_id", table["unit"])
@@ -67,18 +69,51 @@ def bootstrap_metrics(
 
 
 def bootstrap_estimate(
-    name: str, values: Array, target: Target, labels: Array, units: Array, inflation: float
+    name: str,
+    values: Array,
+    target: Target,
+    labels: Array,
+    units: Array,
+    inflation: float,
+    repeats: Scores | None = None,
 ) -> Estimate:
-    """A metric's value and interval, from its array in ``resample_metrics``."""
+    """A metric's value and interval, from its array in ``resample_metrics``.
+
+    The worse end has the variance of the repeats' mean. The other keeps the larger one of
+    a single repeat: folds train on fewer subjects than the final model, so the truth is more often
+    above the estimate, and with both ends narrowed the interval holds a real effect too seldom.
+    The interval of r allows for heavy tails if it is given the ``repeats`` that were resampled.
+    """
     units = encode_labels(units)
     value, resampled = values[:, 0].mean(), values[:, 1:][:, np.isfinite(values[0, 1:])]
     interval, n_units = None, units.max() + 1
     if np.isfinite(value) and resampled.size and n_units > 1:
-        variance = inflation * resampled.var(axis=1).mean() * n_units / (n_units - 1)
+        variances = [resampled.mean(axis=0).var(), resampled.var(axis=1).mean()]
+        below, above = inflation * n_units / (n_units - 1) * np.array(variances)
+        if name in LOSSES:
+            below, above = above, below
+        if name in CORRELATIONS:
+            # A sample that lacks the target's tail has too low an r, and too small a variance with
+            # it. So the upper end has at least the variance of normal data.
+            above = max(above, inflation * (1 - value**2) ** 2 / max(len(labels) - 3, 1))
+            stretch = (stdtrit(_freedom_of_r(labels, repeats, units), 0.975) / Z) ** 2
+            below, above = stretch * below, stretch * above
         sizes = _sample_sizes(name, labels, units, target) / inflation
-        low, high = _interval(name, value, variance, sizes)
-        interval = low, high
+        interval = _interval(name, value, below, sizes)[0], _interval(name, value, above, sizes)[1]
     return Estimate(float(value), interval)
+
+
+def _freedom_of_r(labels: Array, repeats: Scores | None, units: Array) -> float:
+    """Satterthwaite's degrees of freedom of r's variance. They are few if a few units decide r, as
+    with a skewed target, and the variance is then itself uncertain."""
+    most = max(len(labels) - 2, 1)
+    if repeats is None:
+        return most
+    both = np.array([repeats.correlated.mean(axis=0), labels], dtype=float)
+    x, y = safe_divide(both - both.mean(axis=1, keepdims=True), both.std(axis=1, keepdims=True))
+    influence = np.bincount(units, x * y - np.mean(x * y) * (x**2 + y**2) / 2)
+    kurtosis = float(safe_divide((influence**4).mean(), (influence**2).mean() ** 2))
+    return min(most, 2 * len(influence) / max(kurtosis - 1, 1e-9))
 
 
 def interval_columns(metric: Estimate, prefix: str = "ci") -> dict[str, float]:
@@ -119,7 +154,7 @@ def _sample_sizes(name: str, labels: Array, units: Array, target: Target) -> Arr
 
 def _interval(name: str, value: float, variance: float, sizes: Array) -> list[float]:
     half = Z * np.sqrt(variance) * np.array([-1, 1])
-    if name in ("r", "within_site_r"):
+    if name in CORRELATIONS:
         value = np.clip(value, -0.999999, 0.999999)
         return np.tanh(np.arctanh(value) + half / (1 - value**2)).tolist()
     if name == "r2":
@@ -160,7 +195,7 @@ def compare_scores(
     for repeats in (first, second):
         scores_only = replace(repeats, probabilities=None)
         resampled = resample_metrics(target, labels, scores_only, {"unit": units}, seed)[name]
-        metric = bootstrap_estimate(name, resampled, target, labels, units, inflation)
+        metric = bootstrap_estimate(name, resampled, target, labels, units, inflation, repeats)
         if metric.ci is None:
             return Estimate(np.nan)
         values.append(metric.value)

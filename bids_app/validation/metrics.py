@@ -10,9 +10,11 @@ import numpy as np
 from bids_app.core.arrays import Array, one_hot, safe_divide
 from bids_app.core.samples import Target
 
-#: The metrics that get a p value.
+#: The metrics that are recorded under the permutations, and that carry the test's p value.
 TESTED_METRICS: tuple[str, ...] = ("balanced_accuracy", "accuracy", "auc", "within_site_auc")
 TESTED_METRICS += ("r", "r2", "mae", "within_site_r")
+#: Metrics of which smaller values are better. Of all others, larger ones are.
+LOSSES = ("mae", "brier")
 
 
 @dataclass(frozen=True)
