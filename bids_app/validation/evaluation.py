@@ -9,7 +9,8 @@ from bids_app.core.arrays import Array, gen_slices
 from bids_app.core.findings import Metrics
 from bids_app.core.learning import FittedPipeline, Prediction
 from bids_app.core.parallel import SERIAL, Workers
-from bids_app.core.samples import Samples, Target
+from bids_app.core.samples import Samples
+from bids_app.validation.association import ranked_scores, studentised_correlation
 from bids_app.validation.cross_validation import (
     Fold,
     Problem,
@@ -21,6 +22,7 @@ from bids_app.validation.cross_validation import (
 from bids_app.validation.intervals import SHARED_TRAINING, bootstrap_metrics
 from bids_app.validation.metrics import TESTED_METRICS, Scores, compute_metrics, ranking_metric
 from bids_app.validation.permutation import (
+    STATISTIC,
     NullDistribution,
     choose_n_permutations,
     permutation_test,
@@ -47,7 +49,8 @@ class Evaluation:
     scores : Scores of shape (repeats, rows, n_scores)
         The folds' predictions, pooled.
     null : NullDistribution
-        Empty if no permutation was run.
+        The tested metrics, and the ``STATISTIC`` that gives them all their one p. Empty if no
+        permutation was run.
     """
 
     metrics: Metrics
@@ -95,9 +98,13 @@ class Outcome:
 
 
 def validate_and_fit(
-    problem: Problem, n_permutations: int | None, workers: Workers, progress: str
+    problem: Problem,
+    n_permutations: int | None,
+    workers: Workers,
+    progress: str,
+    by_metric: bool = False,
 ) -> Outcome:
-    cv = cross_validate(problem, n_permutations, workers, progress)
+    cv = cross_validate(problem, n_permutations, workers, progress, by_metric)
     final, prepared = problem.pipeline.fit(problem.samples, problem.labels)
     return Outcome(problem, cv, final, prepared, workers)
 
@@ -107,11 +114,13 @@ def cross_validate(
     n_permutations: int | None = None,
     workers: Workers = SERIAL,
     progress: str = "",
+    by_metric: bool = False,
 ) -> Evaluation:
     """Cross-validate a problem, and test it by permutation; ``None`` takes the default number.
 
     A model with a closed form is permuted over all repeats. Any other is permuted over the first
     repeat, against that repeat's statistic, and stops as soon as p is known to be large.
+    ``by_metric`` gives each metric a test of its own, for time series, which are shifted.
     """
     n_permutations = choose_n_permutations(n_permutations, problem.permutation_cost)
     problem = replace(problem, samples=compress(problem.samples, problem.pipeline))
@@ -137,10 +146,8 @@ def cross_validate(
             parts = list(gen_slices(len(batch), PERMUTATIONS_PER_TASK if can_keep else len(batch)))
             tasks = [Task(split, False, part) for split in permuted_splits for part in parts]
             results = run_folds(problem, tasks, labels, workers, folds)
-        repeats = [
-            _test_statistics(problem, labels, s) for s in scores_by_repeat(results, len(samples))
-        ]
-        return {name: np.mean([repeat[name] for repeat in repeats], axis=0) for name in repeats[0]}
+        repeats = scores_by_repeat(results, len(samples))
+        return permutation_statistics(problem, labels, repeats, by_metric=by_metric)
 
     def observed_scores() -> list[Array]:
         return [problem.labels, *(fold.prediction.scores for fold in folds if fold.prediction)]
@@ -191,11 +198,10 @@ def evaluate_test_set(
 ) -> Evaluation:
     """Score a fixed model's predictions of a problem's rows, none of which it was trained on."""
     scores = _as_scores(problem, replace(prediction, columns={}), training_labels)[None]
-    ranked = replace(scores, probabilities=None)
     null = NullDistribution()
     if n_permutations := choose_n_permutations(n_permutations):
         null = permutation_test(
-            lambda batch: _test_statistics(problem, problem.permuted_labels(batch), ranked),
+            lambda batch: permutation_statistics(problem, problem.permuted_labels(batch), [scores]),
             n_permutations,
         )
     rows = np.arange(len(problem.samples))
@@ -205,18 +211,47 @@ def evaluate_test_set(
 
 
 def with_null(evaluation: Evaluation, null: NullDistribution) -> Evaluation:
-    """The evaluation with the p values of a permutation test."""
+    """The evaluation with the p of a permutation test on each metric that was permuted."""
     metrics = dict(evaluation.metrics)
     for name, statistics in null.statistics.items():
-        if np.isfinite(statistics[0]):
-            metrics[name] = replace(metrics[name], p=null.p_value(name))
+        if name != STATISTIC and np.isfinite(statistics[0]):
+            p = null.p_value(STATISTIC if STATISTIC in null.statistics else name)
+            metrics[name] = replace(metrics[name], p=p)
     return replace(evaluation, metrics=metrics, null=null)
 
 
-def ranking_statistic(target: Target, permuted_labels: Array, scores: Scores) -> Array:
-    """The AUC or r ``(permutations,)`` under each row of labels."""
-    scores = replace(scores, probabilities=None)
-    return compute_metrics(target, permuted_labels, scores)[ranking_metric(target)]
+def permutation_statistics(
+    problem: Problem, permuted_labels: Array, repeats: Iterable[Scores], by_metric: bool = False
+) -> dict[str, Array]:
+    """Each tested metric's mean over the repeats, and the ``STATISTIC`` of their mean scores.
+
+    ``permuted_labels`` is ``(permutations, rows)``, and each repeat's scores have those
+    permutations, or a single one, on axis 0. Every result is ``(permutations,)``.
+    """
+    target, table = problem.target, problem.samples.table
+    measured, summed = [], np.zeros(1)
+    for scores in repeats:
+        ranked = replace(scores, probabilities=None)
+        measured.append(compute_metrics(target, permuted_labels, ranked, sites=table.get("site")))
+        summed = summed + ranked_scores(target, scores)
+    statistics = {
+        name: np.mean([metrics[name] for metrics in measured], axis=0)
+        for name in measured[0]
+        if name in TESTED_METRICS
+    }
+    if by_metric:
+        return statistics
+    strata = problem.plan.exchangeability(table, problem.labels).strata
+    tested = studentised_correlation(target, permuted_labels, summed, strata, table["unit"])
+    return statistics | {STATISTIC: tested}
+
+
+def ranking_statistics(
+    problem: Problem, permuted_labels: Array, scores: Scores
+) -> dict[str, Array]:
+    """Of ``permutation_statistics``, only the AUC or r and the ``STATISTIC``."""
+    statistics = permutation_statistics(problem, permuted_labels, [scores])
+    return {name: statistics[name] for name in (ranking_metric(problem.target), STATISTIC)}
 
 
 def _as_scores(problem: Problem, prediction: Prediction, training_labels: Array) -> Scores:
@@ -225,12 +260,6 @@ def _as_scores(problem: Problem, prediction: Prediction, training_labels: Array)
     score = prediction.columns.get("score")
     standardised = None if score is None else score[:, None]
     return Scores.from_regression(prediction.scores, training_labels, standardised)
-
-
-def _test_statistics(problem: Problem, permuted_labels: Array, scores: Scores) -> dict[str, Array]:
-    sites = problem.samples.table.get("site")
-    metrics = compute_metrics(problem.target, permuted_labels, scores, sites=sites)
-    return {name: values for name, values in metrics.items() if name in TESTED_METRICS}
 
 
 def _metrics(problem: Problem, scores: Scores, inflation: float) -> Metrics:

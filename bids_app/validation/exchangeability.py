@@ -17,6 +17,11 @@ MANY_TRIALS = 8
 class Exchangeability(ABC):
     """The permutations of some labels ``(rows,)`` that a design allows."""
 
+    @property
+    @abstractmethod
+    def strata(self) -> Array:
+        """For each row, a number that it shares with the rows whose label it may take."""
+
     @abstractmethod
     def permute(self, rng: np.random.Generator) -> Array:
         """The labels under one random permutation."""
@@ -41,6 +46,10 @@ class WithinBlocks(Exchangeability):
         for rows in rows_of_each(blocks):
             key, ordered = self._tie(rows, units[rows[0]])
             self.leader[ordered] = leading.setdefault(key, ordered)
+
+    @property
+    def strata(self) -> Array:
+        return self.blocks
 
     def _tie(self, rows: Array, unit: Hashable) -> tuple[Hashable, Array]:
         """A key that tied blocks share, and the block's rows in the order in which they match."""
@@ -92,6 +101,10 @@ class BetweenUnits(Exchangeability):
         self.unit_shapes[of_subjects[0]] = _shapes(*of_subjects)
         self.unit_shapes = self.unit_shapes[self.units]
         self.observed_order = self._order(self.units, self.subjects)
+
+    @property
+    def strata(self) -> Array:
+        return combine_labels(self.unit_shapes, self.subject_shapes, self.places)
 
     def _order(self, unit_ranks: Array, subject_ranks: Array) -> Array:
         """The rows in an order in which rows that may trade labels take each other's place."""

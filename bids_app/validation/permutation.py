@@ -15,6 +15,7 @@ from bids_app import __version__
 from bids_app.core.arrays import Array
 from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.progress import log, track
+from bids_app.validation.metrics import LOSSES
 
 DEFAULT_PERMUTATIONS = 1000
 #: Where the default costs more than ``BUDGET`` nanoseconds, the first of these that does not.
@@ -23,9 +24,7 @@ BUDGET = 1.2e11
 #: A sequential test stops once this many permutations did as well as the observed labels.
 EXCEEDANCES = 20
 LARGEST_BATCH, LARGEST_SEQUENTIAL_BATCH = 1001, 200
-#: Statistics of which smaller values are better. Of all others, larger ones are.
-LOSSES = ("mae",)
-#: The name of the one statistic of each of the ``separate_tests``.
+#: The statistic that a test goes by. Any others beside it are only recorded.
 STATISTIC = "statistic"
 
 #: From the numbers of a batch of permutations to each statistic's values ``(len(batch),)``.
@@ -58,8 +57,9 @@ class NullDistribution:
 
     @property
     def undecided(self) -> list[str]:
-        """The statistics whose p is not yet known to be large."""
-        return [name for name in self.statistics if len(self.exceedances(name)) < EXCEEDANCES]
+        """Of the statistics that are tested, those whose p is not yet known to be large."""
+        tested = [name for name in self.statistics if name.endswith(STATISTIC)] or self.statistics
+        return [name for name in tested if len(self.exceedances(name)) < EXCEEDANCES]
 
     def p_value(self, name: str) -> float:
         """The one-sided p; of a sequential test, that of Besag and Clifford (1991)."""
@@ -116,7 +116,7 @@ def permutation_test(
     n_permutations : int
         The most permutations to run, beside the observed labels.
     sequential : bool
-        Start with a small batch, and stop once every p is known to be large.
+        Start with a small batch, and stop once every p that is wanted is known to be large.
     batch_size : int
         The size of the batches of a test that is not sequential.
     workers : Workers
@@ -156,13 +156,13 @@ def permutation_test(
 
 
 def separate_tests(
-    statistics_of: Callable[[range, Sequence[int]], Sequence[Array]],
+    statistics_of: Callable[[range, Sequence[int]], Sequence[Mapping[str, Array]]],
     n_tests: int,
     n_permutations: int,
     budget: float,
     **options: Any,
 ) -> list[NullDistribution]:
-    """Sequential tests that each stop by themselves; larger values of ``STATISTIC`` are better.
+    """Sequential tests that each stop by their own ``STATISTIC``.
 
     ``statistics_of`` gives a batch's statistics for the tests with these numbers. The undecided
     tests all stop once they have had ``budget`` permutations between them. So a few get many, as a
@@ -172,16 +172,21 @@ def separate_tests(
     undecided = list(range(n_tests))
 
     def proceed(null: NullDistribution) -> bool:
-        undecided[:] = map(int, null.undecided)
+        undecided[:] = (int(key.partition(" ")[0]) for key in null.undecided)
         return len(undecided) * null.n_permutations < budget
 
     def of_undecided(batch: range) -> dict[str, Array]:
-        return dict(zip(map(str, undecided), statistics_of(batch, undecided), strict=True))
+        found = zip(undecided, statistics_of(batch, undecided), strict=True)
+        return {f"{n} {name}": values for n, own in found for name, values in own.items()}
 
     null = permutation_test(
         of_undecided, n_permutations, sequential=True, proceed=proceed, **options
     )
-    return [NullDistribution({STATISTIC: null.statistics[str(n)]}, True) for n in range(n_tests)]
+    by_test: list[dict[str, Array]] = [{} for _ in range(n_tests)]
+    for key, values in null.statistics.items():
+        number, name = key.split(" ", 1)
+        by_test[int(number)][name] = values
+    return [NullDistribution(statistics, True) for statistics in by_test]
 
 
 def max_statistic_test(

@@ -39,7 +39,7 @@ from bids_app.validation.evaluation import (
     Evaluation,
     evaluate_folds,
     evaluate_test_set,
-    ranking_statistic,
+    ranking_statistics,
     with_null,
     workers_for_folds,
 )
@@ -179,9 +179,9 @@ def _describe_method(outcome: StudyOutcome, brain: StudyOutcome) -> Findings:
 def _with_test_p(outcomes: Sequence[TargetOutcome], requested: int | None) -> list[TargetOutcome]:
     tested = [(n, o.held_back, o.test) for n, o in enumerate(outcomes) if o.held_back and o.test]
 
-    def statistics_of(batch: range, numbers: Sequence[int]) -> list[Array]:
+    def statistics_of(batch: range, numbers: Sequence[int]) -> list[dict[str, Array]]:
         return [
-            ranking_statistic(problem.target, problem.permuted_labels(batch), test.scores)
+            ranking_statistics(problem, problem.permuted_labels(batch), test.scores)
             for _, problem, test in map(tested.__getitem__, numbers)
         ]
 

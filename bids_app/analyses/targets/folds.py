@@ -24,7 +24,7 @@ from bids_app.validation.cross_validation import (
     refitted_scores,
     with_score,
 )
-from bids_app.validation.evaluation import KEPT_VALUES, ranking_statistic, workers_for_folds
+from bids_app.validation.evaluation import KEPT_VALUES, ranking_statistics, workers_for_folds
 from bids_app.validation.metrics import Scores
 from bids_app.validation.nested import refitted_pipeline
 from bids_app.validation.pipeline import compress
@@ -110,12 +110,16 @@ class SharedFolds:
         self.kept.update(kept)
         return [by_target[number] for number in range(len(self.targets))]
 
-    def statistics(self, workers: Workers, batch: range, numbers: Sequence[int]) -> list[Array]:
-        """These targets' r or AUC in the first repeat, under a batch of permutations."""
+    def statistics(
+        self, workers: Workers, batch: range, numbers: Sequence[int]
+    ) -> list[dict[str, Array]]:
+        """These targets' statistics in the first repeat, under a batch of permutations."""
         parts = gen_slices(len(numbers), LABELS_AT_ONCE // (len(batch) * len(self.problem.samples)))
         return [*chain(*(self._statistics(workers, batch, numbers[part]) for part in parts))]
 
-    def _statistics(self, workers: Workers, batch: range, numbers: Sequence[int]) -> list[Array]:
+    def _statistics(
+        self, workers: Workers, batch: range, numbers: Sequence[int]
+    ) -> list[dict[str, Array]]:
         labels = {number: self.targets[number].permuted_labels(batch) for number in numbers}
         workers = workers_for_folds(self.problem, workers)
         folds = list(workers.map(_score, (self, labels), self.problem.first_repeat))
@@ -123,7 +127,7 @@ class SharedFolds:
         for number, permuted in labels.items():
             target, parts = self.targets[number], [f[number] for f in folds if number in f]
             scores = pool_scores(target.first_repeat, parts, len(target.labels))[0]
-            statistics.append(ranking_statistic(target.target, permuted, scores))
+            statistics.append(ranking_statistics(target, permuted, scores))
         return statistics
 
     def _predict(self, split: Split) -> tuple[dict[int, Prediction], SharedFit | None]:

@@ -5,9 +5,7 @@ from typing import Any
 
 from bids_app.core.arrays import Array
 from bids_app.validation.cross_validation import Problem
-from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.permutation import (
-    STATISTIC,
     NullDistribution,
     choose_n_permutations,
     separate_tests,
@@ -22,12 +20,12 @@ SHARE = 200
 
 def permute_targets(
     problems: Sequence[Problem],
-    statistics_of: Callable[[range, Sequence[int]], Sequence[Array]],
+    statistics_of: Callable[[range, Sequence[int]], Sequence[dict[str, Array]]],
     requested: int | None,
     cost: float = 0.0,
     **options: Any,
 ) -> list[NullDistribution]:
-    """Test each problem's r or AUC; its null distribution is empty if it cannot be permuted.
+    """Test each problem; its null distribution is empty if it cannot be permuted.
 
     ``statistics_of`` gives a batch's statistics for the problems with these numbers. ``requested``
     is ``--permutations``, and ``cost`` that of one permutation, as ``choose_n_permutations`` takes
@@ -43,11 +41,10 @@ def permute_targets(
         budget = max(10 * most, min(SHARE, most) * len(tested))
         most = max(most, RESOLUTION * len(tested))
 
-    def of_tested(batch: range, chosen: Sequence[int]) -> Sequence[Array]:
+    def of_tested(batch: range, chosen: Sequence[int]) -> Sequence[dict[str, Array]]:
         return statistics_of(batch, [tested[place] for place in chosen])
 
     found = separate_tests(of_tested, len(tested), most, budget, **options)
     for number, null in zip(tested, found, strict=True):
-        metric = ranking_metric(problems[number].target)
-        nulls[number] = NullDistribution({metric: null.statistics[STATISTIC]}, sequential=True)
+        nulls[number] = null
     return nulls

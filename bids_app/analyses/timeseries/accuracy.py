@@ -42,7 +42,8 @@ def validate(problem: Problem, settings: Settings, workers: Workers) -> Outcome:
     n_shifts = choose_n_permutations(
         settings.permutations, problem.permutation_cost, MOST_DEFAULT_SHIFTS
     )
-    return validate_and_fit(problem, n_shifts, workers, f"Predicting {problem.target.name}")
+    progress = f"Predicting {problem.target.name}"
+    return validate_and_fit(problem, n_shifts, workers, progress, by_metric=True)
 
 
 def held_out(problem: Problem, workers: Workers = SERIAL) -> Scores:
