@@ -1,8 +1,9 @@
-"""Are the p values, intervals and estimates true? A study on simulated data.
+"""Are the p values, intervals and estimates true? A study on simulated and real features.
 
-    python -m benchmarks.calibration RESULTS.json [--only TEXT...] [--nprocs N]
+    python -m benchmarks.calibration RESULTS.json [--only TEXT...] [--times N] [--nprocs N]
 
 Each finished cell is added to the results file, so the study can be stopped and called again.
+The real features need ``FMRIPREDICT_TEST_DATA``.
 It prints the table, and exits with 1 if a criterion fails.
 """
 
@@ -19,6 +20,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from benchmarks.calibration_cells import CELLS, Cell, Trial, run_trial
+from benchmarks.calibration_data import DATA_VARIABLE, is_available
 from bids_app.core.parallel import Workers
 from bids_app.outputs.atomic import write_json
 from bids_app.validation.statistics import holm
@@ -26,8 +28,8 @@ from bids_app.validation.statistics import holm
 NULL_DATASETS, EFFECT_DATASETS = 500, 200
 ALPHA, MIN_COVERAGE, MAX_NULL_BIAS = 0.05, 0.90, 0.02
 HEADER = (
-    "| Model | Scheme | n | Classes | False positives | Null estimate | Null coverage "
-    "| True score | Power | Bias | Coverage |\n" + "|---" * 11 + "|"
+    "| Model | Scheme | n | Classes | Data | False positives | Power | Null estimate "
+    "| Null coverage | True score | Bias | Coverage |\n" + "|---" * 12 + "|"
 )
 
 
@@ -75,20 +77,20 @@ def failures(results: dict[str, dict]) -> list[str]:
 def table_row(cell: Cell, result: dict) -> str:
     null, effect = result["null"], result["effect"]
     cells = (
-        *(cell.model, cell.scheme, cell.n, cell.balance),
+        *(cell.model, cell.scheme, cell.n, cell.balance, cell.data),
         f"{null['rejected'] / null['datasets']:.1%}",
+        f"{effect['rejected'] / effect['datasets']:.0%}",
         f"{null['truth'] + null['bias']:.3f}",
         f"{min(null['covered']) / null['datasets']:.1%}",
         f"{effect['truth']:.2f}",
-        f"{effect['rejected'] / effect['datasets']:.0%}",
         f"{effect['bias']:+.3f}",
         f"{min(effect['covered']) / effect['datasets']:.1%}",
     )
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def _run(_: None, cell: Cell) -> dict:
-    return run_cell(cell)
+def _run(times: int, cell: Cell) -> dict:
+    return run_cell(cell, times * NULL_DATASETS, times * EFFECT_DATASETS)
 
 
 def _read(path: Path) -> dict[str, dict]:
@@ -99,12 +101,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration")
     parser.add_argument("results", type=Path, help="The JSON file of finished cells.")
     parser.add_argument("--only", nargs="+", default=[""], help="Cells whose name has this text.")
+    parser.add_argument("--times", type=int, default=1, help="Multiplies the numbers of datasets.")
     parser.add_argument("--nprocs", type=int, default=1)
     arguments = parser.parse_args()
     done = _read(arguments.results)
     pending = [c for c in CELLS if c.name not in done and any(t in c.name for t in arguments.only)]
+    if skipped := [cell for cell in pending if not is_available(cell.data)]:
+        print(f"Skipped {len(skipped)} cells of real data: set {DATA_VARIABLE}.", file=sys.stderr)
+        pending = [cell for cell in pending if cell not in skipped]
     for cell, result in zip(
-        pending, Workers(arguments.nprocs).map(_run, None, pending), strict=True
+        pending, Workers(arguments.nprocs).map(_run, arguments.times, pending), strict=True
     ):
         write_json(arguments.results, _read(arguments.results) | {cell.name: result})
         print(table_row(cell, result), file=sys.stderr, flush=True)

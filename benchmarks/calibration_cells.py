@@ -6,6 +6,15 @@ from itertools import product
 
 import numpy as np
 
+from benchmarks.calibration_data import (
+    REAL,
+    draw_real,
+    labels_by_site,
+    noise_levels,
+    planted_pattern,
+    real_features,
+    skewed_target,
+)
 from benchmarks.calibration_designs import (
     COLUMNS,
     clustered_normal,
@@ -15,16 +24,22 @@ from benchmarks.calibration_designs import (
 from bids_app.analyses.added_value import measure_gain, part_problem
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges, Grid, Named, Voxels
+from bids_app.core.findings import Metrics
 from bids_app.core.learning import Prediction
 from bids_app.core.samples import TABLE, Block, Samples, Target
 from bids_app.settings.model import Settings
 from bids_app.study.design import StudyDesign
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.cross_validation import Problem, Task, run_folds, scores_by_repeat
-from bids_app.validation.evaluation import cross_validate, evaluate_part, evaluate_test_set
+from bids_app.validation.evaluation import (
+    cross_validate,
+    evaluate_part,
+    evaluate_test_set,
+    permutation_statistics,
+)
 from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
 from bids_app.validation.nested import Calibrated
-from bids_app.validation.permutation import NullDistribution
+from bids_app.validation.permutation import STATISTIC, NullDistribution
 from bids_app.validation.stacking import BRAIN
 
 FEATURES, REGIONS, VOLUMES, SITES, POPULATION = 40, 6, 40, 4, 2000
@@ -37,6 +52,7 @@ SCHEMES: dict[str, dict] = {
     "leave-one-out": {"cv": "leave-one-out"},
     "leave-pair-out": {"cv": "leave-one-out", "cv_unit": "pair"},
     "leave-site-out": {"cv_unit": "site", "site": "site"},
+    "within sites": {"site": "site"},
     "ComBat": {"site": "site", "harmonize": "combat"},
     "covariate": {"covariates": ["age"]},
     "top 5": {"top_k": [5]},
@@ -54,16 +70,19 @@ CLUSTERED = ("families", "visits", "which visit")
 @dataclass(frozen=True)
 class Cell:
     """``n`` samples, whose classes are in the ratio ``balance``, or whose target is a number.
-    In a ``CLUSTERED`` scheme, ``n`` counts the families or the people."""
+    In a ``CLUSTERED`` scheme, ``n`` counts the families or the people. ``data`` names real
+    features, or how the simulated ones depart from equal noise and a normal target."""
 
     model: str
     scheme: str
     n: int
     balance: str
+    data: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.model}, {self.scheme}, {self.n}, {self.balance}"
+        parts = self.model, self.scheme, str(self.n), self.balance, self.data
+        return ", ".join(filter(None, parts))
 
     @property
     def settings(self) -> Settings:
@@ -105,8 +124,29 @@ CELLS = [
             *product(("5-fold", "families", "visits"), [32], ("1:1", "number")),
             ("which visit", 20, "1:1"),
             *product(["added value"], (60, 200), ("1:1", "number")),
+            ("5-fold x 10", 20, "number"),
+            ("5-fold x 10", 40, "3:1"),
+            ("5-fold x 10", 60, "number"),
+            ("5-fold", 60, "4:1", "unequal noise"),
+            ("5-fold", 200, "4:1", "unequal noise"),
+            ("5-fold", 60, "3:1:1", "unequal noise"),
+            ("5-fold", 60, "number", "skewed"),
+            ("5-fold", 60, "number", "skewed with rising noise"),
+            ("5-fold", 200, "number", "skewed with rising noise"),
+            ("5-fold x 10", 60, "number", "skewed with rising noise"),
+            ("test set", 60, "number", "skewed with rising noise"),
+            ("within sites", 80, "1:1", "sites differ in target"),
+            ("within sites", 80, "number", "sites differ in target"),
+            ("5-fold", 100, "3:1", "abide"),
+            ("5-fold", 100, "number", "abide"),
+            ("5-fold x 10", 60, "1:1", "abide"),
+            ("5-fold", 30, "1:1", "woo"),
+            ("5-fold", 30, "number", "woo"),
+            ("decode", 40, "1:1", "woo"),
         )
     ),
+    Cell("svm", "5-fold", 60, "4:1", "unequal noise"),
+    Cell("stepwise-lda", "5-fold x 10", 40, "1:1"),
 ]
 
 
@@ -122,9 +162,15 @@ class Trial:
 
 
 def simulate(
-    cell: Cell, settings: Settings, n: int, effect: bool, rng: np.random.Generator
+    cell: Cell,
+    settings: Settings,
+    n: int,
+    effect: bool,
+    rng: np.random.Generator,
+    subjects: Array | None = None,
 ) -> tuple[Samples, Array]:
-    """Independent normal features, shifted by the label; pairs and sites share an offset."""
+    """Independent normal features, shifted by the label; pairs and sites share an offset.
+    Real features are those of these ``subjects``."""
     if cell.scheme in CLUSTERED:
         return _simulate_clustered(cell, n, effect, rng)
     if cell.scheme == "added value":
@@ -132,8 +178,11 @@ def simulate(
         named = Block(TABLE, columns.astype(np.float32), Named(tuple(map(str, range(COLUMNS)))))
         return Samples({"glm": _voxels(brain), TABLE: named}, {"unit": np.arange(n)}), labels
     rows, paired = np.arange(n), bool(settings.decode) or settings.cv_unit == "pair"
-    if cell.balance == "number":
-        labels = rng.normal(size=n)
+    numeric = cell.balance == "number"
+    if "sites" in cell.data:
+        labels = labels_by_site(rows % SITES, numeric, rng)
+    elif numeric:
+        labels = skewed_target(n, rng) if "skewed" in cell.data else rng.normal(size=n)
     else:
         parts = [int(part) for part in cell.balance.split(":")]
         labels = np.repeat(np.arange(len(parts)), parts)[rows % sum(parts)]
@@ -149,7 +198,12 @@ def simulate(
         volumes = {"volumes": np.full(n, float(VOLUMES))}
         block = Block("connectivity", values.astype(np.float32), edges, "covariance", volumes)
         return Samples({block.family: block}, table), labels
-    values = rng.normal(size=(n, FEATURES)) + effect * _planted(cell, labels)
+    if subjects is not None:
+        planted = np.outer(labels, planted_pattern(cell.data)) / (2 if numeric else 1)
+        values = draw_real(cell.data, subjects, n, paired, rng) + effect * planted
+        return Samples({"glm": _voxels(values)}, table), labels
+    noise = noise_levels(labels, numeric) if "noise" in cell.data else 1.0
+    values = noise * rng.normal(size=(n, FEATURES)) + effect * _planted(cell, labels)
     if paired:
         values += 0.5 * rng.normal(size=(n // 2, FEATURES))[table["unit"]]
     if settings.site:
@@ -181,7 +235,8 @@ def _planted(cell: Cell, labels: Array) -> Array:
 
 
 def _voxels(values: Array) -> Block:
-    voxels = Voxels(Grid((FEATURES, 1, 1), np.eye(4)), np.arange(FEATURES))
+    width = values.shape[1]
+    voxels = Voxels(Grid((width, 1, 1), np.eye(4)), np.arange(width))
     return Block("glm", values.astype(np.float32), voxels)
 
 
@@ -195,33 +250,43 @@ def _pose(cell: Cell, settings: Settings, samples: Samples, labels: Array) -> Pr
     return Problem(samples, labels, pipeline, plan)
 
 
-def _rejects(problem: Problem, metric: str, observed: float) -> bool:
-    """Whether all permutations do worse. Models without a closed form stop at the first one."""
-    ends = (1, 20) if problem.has_closed_form else (1, 2, 3, 5, 9, 14, 20)
-    tasks = [Task(split, False, slice(None), keep_prepared=True) for split in problem.splits]
+def _cross_validate(problem: Problem) -> tuple[Metrics, bool]:
+    """The metrics, and whether all permutations do worse than the observed labels. A model without
+    a closed form permutes its first repeat, as in the product, but stops at one exceedance."""
+    if problem.has_closed_form:
+        metrics = cross_validate(problem, PERMUTATIONS).metrics
+        return metrics, metrics[ranking_metric(problem.target)].p <= 0.05
+    cv, ends = cross_validate(problem, 0), (1, 2, 3, 5, 9, 14, PERMUTATIONS + 1)
+    observed = permutation_statistics(problem, problem.labels[None], [cv.scores[:1]])[STATISTIC]
+    tasks = [Task(split, False, slice(None), keep_prepared=True) for split in problem.first_repeat]
     folds: list = []
     for numbers in map(range, ends, ends[1:]):
         permuted_labels = problem.permuted_labels(numbers)
         folds = list(run_folds(problem, tasks, permuted_labels, earlier=folds))
         repeats = scores_by_repeat(folds, len(problem.labels))
-        null = np.mean(
-            [compute_metrics(problem.target, permuted_labels, s)[metric] for s in repeats], axis=0
-        )
-        if len(NullDistribution({metric: np.r_[observed, null]}).exceedances(metric)):
-            return False
-    return True
+        null = permutation_statistics(problem, permuted_labels, repeats)[STATISTIC]
+        if len(NullDistribution({STATISTIC: np.r_[observed, null]}).exceedances(STATISTIC)):
+            return cv.metrics, False
+    return cv.metrics, True
 
 
 def run_trial(cell: Cell, number: int, effect: bool) -> Trial:
     """The truth is the score, in a large new sample, of the model trained on all the samples."""
     rng = np.random.default_rng([zlib.crc32(cell.name.encode()), number, effect])
     settings = cell.settings.updated(random_seed=number)
-    problem = _pose(cell, settings, *simulate(cell, settings, cell.n, effect, rng))
+    studied = others = None
+    if cell.data in REAL:
+        shuffled = rng.permutation(len(real_features(cell.data)))
+        studied, others = np.split(shuffled, [cell.n // 2 if settings.decode else cell.n])
+    problem = _pose(cell, settings, *simulate(cell, settings, cell.n, effect, rng, studied))
     target, pipeline, labels = problem.target, problem.pipeline, problem.labels
-    names = ("r", "mae") if target.numeric else ("auc", "balanced_accuracy")
     if cell.scheme == "added value":
         return _added_value_trial(problem, *simulate(cell, settings, POPULATION, effect, rng))
-    needs_model = effect or target.numeric or cell.scheme == "test set"
+    by_site = "sites" in cell.data
+    ranking = ("within_site_" if by_site else "") + ranking_metric(target)
+    names = ranking, "mae" if target.numeric else "balanced_accuracy"
+    needs_population = effect or target.numeric or by_site
+    needs_model = needs_population or cell.scheme == "test set"
     final = pipeline.fit(problem.samples, labels)[0] if needs_model else None
 
     if cell.scheme == "test set":
@@ -229,18 +294,19 @@ def run_trial(cell: Cell, number: int, effect: bool) -> Trial:
         tested = replace(problem, samples=samples, labels=own)
         prediction = pipeline.predict(final, samples)
         metrics = evaluate_test_set(tested, prediction, labels, PERMUTATIONS).metrics
-        rejected = metrics[names[0]].p <= 0.05
+        rejected = metrics[ranking].p <= 0.05
     else:
-        metrics = cross_validate(problem, 0).metrics
-        rejected = _rejects(problem, names[0], metrics[names[0]].value)
+        metrics, rejected = _cross_validate(problem)
 
-    truth = dict.fromkeys(names, 0.5) | {"balanced_accuracy": 1 / target.n_scores}
-    if effect or target.numeric:
-        samples, own = simulate(cell, settings, POPULATION, effect, rng)
-        truth = _true_metrics(problem, pipeline.predict(final, samples), own)
-        truth |= {} if effect else {"r": 0.0}
+    truth = {"balanced_accuracy": 1 / target.n_scores}
+    if needs_population:
+        samples, own = simulate(cell, settings, POPULATION, effect, rng, others)
+        sites = samples.table["site"] if by_site else None
+        truth = _true_metrics(problem, pipeline.predict(final, samples), own, sites)
+    if not effect:
+        truth[ranking] = 0.0 if target.numeric else 0.5
     covered = tuple(metrics[n].ci[0] <= truth[n] <= metrics[n].ci[1] for n in names)
-    return Trial(metrics[names[0]].value, float(truth[names[0]]), bool(rejected), covered)
+    return Trial(metrics[ranking].value, float(truth[ranking]), bool(rejected), covered)
 
 
 def _added_value_trial(problem: Problem, population: Samples, labels: Array) -> Trial:
@@ -260,8 +326,10 @@ def _added_value_trial(problem: Problem, population: Samples, labels: Array) -> 
     return Trial(gain.value, truth, gain.p <= 0.05, (gain.ci[0] <= truth <= gain.ci[1],))
 
 
-def _true_metrics(problem: Problem, prediction: Prediction, labels: Array) -> dict[str, float]:
+def _true_metrics(
+    problem: Problem, prediction: Prediction, labels: Array, sites: Array | None = None
+) -> dict[str, float]:
     target, scores = problem.target, prediction.scores
     scores = Scores.from_regression(scores, problem.labels) if target.numeric else Scores(scores)
-    metrics = compute_metrics(target, labels[None], scores[None])
+    metrics = compute_metrics(target, labels[None], scores[None], sites=sites)
     return {name: float(values[0]) for name, values in metrics.items()}
