@@ -14,8 +14,6 @@ from bids_app.core.arrays import Array, encode_labels, one_hot, safe_divide
 from bids_app.core.samples import Target
 from bids_app.validation.metrics import Scores
 
-#: Fewer units cannot give a standard error, so their rows do. The test stays exact either way.
-MIN_UNITS = 8
 #: The weight of the scores' plain correlation, which orders permutations whose ranks tie. In a
 #: small study many separate the classes perfectly, but seldom as widely as a real effect does.
 TIE_BREAK = 1e-6
@@ -61,8 +59,8 @@ def studentised_correlation(
     """How surely the scores rise with the labels within strata, from -1 to 1.
 
     This is the t of the slope of the scores' ranks on the labels' ranks, with a sandwich standard
-    error over the units. It is given as ``t / sqrt(t² + units)``, which has the same order, and is
-    finite where the fit is perfect. Constant scores or labels give 0.
+    error: the larger of those over units and over rows. It is given as ``t / sqrt(t² + rows)``,
+    which has the same order, and is finite for a perfect fit. Constant scores or labels give 0.
 
     Parameters
     ----------
@@ -83,12 +81,13 @@ def studentised_correlation(
     centred = within.centre(scores)
     x, y = within.centre(_ranks(centred)), within.centre(_code_labels(target, labels, within))
     products, squares = (x * y).sum(axis=0), (y * y).sum(axis=0)
-    if MIN_UNITS <= len(clusters.sizes) < len(units):
-        products, squares = clusters.sums(products), clusters.sums(squares)
     total, label_spread = products.sum(axis=1), squares.sum(axis=1)
     residuals = products - safe_divide(total, label_spread)[:, None] * squares
-    variance = np.einsum("ij,ij->i", residuals, residuals)
-    statistic = safe_divide(total, np.sqrt(total**2 + products.shape[1] * variance))
+    variance = (residuals**2).sum(axis=1)
+    if len(clusters.sizes) < len(units):
+        # Units can agree more than their rows allow: by luck, or as they share one order of trials.
+        variance = np.maximum(variance, (clusters.sums(residuals) ** 2).sum(axis=1))
+    statistic = safe_divide(total, np.sqrt(total**2 + len(units) * variance))
     spread = np.sqrt((centred**2).sum(axis=(0, 2)) * label_spread)
     plain = safe_divide((centred * y).sum(axis=(0, 2)), spread)
     # Scores that follow the strata alone leave only rounding, of which the quotient is anything.
