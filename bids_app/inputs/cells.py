@@ -23,7 +23,8 @@ _MEANS_MISSING = re.compile(
 _RANGE = re.compile(r"[<>≤≥]?=?\s*(\d+\.?\d*)\s*(?:(?:[-\N{EN DASH}]|to)\s*(\d+\.?\d*)|\+)?")
 _UNIT = re.compile(r"(?<=\d)\s*(%|y|yo|yrs?|years?|months?|kg|mg|cm)$", re.IGNORECASE)
 _ABBREVIATIONS = ({"m": "male", "f": "female"}, {"y": "yes", "n": "no"})
-SITE_LIKE = re.compile(r"(^|[^a-z])(site|cent(er|re))s?($|[^a-z]|id|name)|scanner", re.IGNORECASE)
+#: Places of any sort, also on the body: their numbers are codes.
+_PLACE = re.compile(r"(^|[^a-z])(site|cent(er|re))s?($|[^a-z]|id|name)|scanner", re.IGNORECASE)
 _CATEGORY_LIKE = re.compile(r"group|diagnosis|dx|dx ?group|sex|gender|class|pair")
 #: A column named with these words holds category codes if it has few distinct whole numbers,
 #: unless its name also has one of ``_AMOUNT_WORDS``.
@@ -87,6 +88,12 @@ def read_levels(entry: object) -> dict[str, str]:
     }
 
 
+def read_description(entry: object) -> str:
+    """A column's ``LongName`` and ``Description`` in a sidecar, each on a line."""
+    texts = map(entry.get, ("LongName", "Description")) if isinstance(entry, dict) else [entry]
+    return "\n".join(" ".join(text.split()) for text in texts if isinstance(text, str))
+
+
 def real_levels(levels: Mapping[str, str]) -> set[str]:
     """The values to which a sidecar gives a meaning other than that they are missing."""
     return {value for value, meaning in levels.items() if not _MEANS_MISSING.search(meaning)}
@@ -108,6 +115,18 @@ def as_plain_numbers(cells: pd.Series) -> pd.Series:
     return cells.map(midpoint)
 
 
+def read_roughly(cells: list[str]) -> Array:
+    """Floats if most cells are numbers, or else text. Quick, and blind to all but plain codes."""
+    try:
+        values = np.array([text or "nan" for text in cells], dtype=float)
+    except ValueError:
+        codes, texts = pd.factorize(np.array(cells, dtype=object))
+        values = parse_numbers(texts)[codes]
+        if 2 * np.isfinite(values).sum() <= len(cells) - cells.count(""):
+            return np.array([text.casefold() for text in texts])[codes]
+    return np.where(np.isin(values, (-9999, -999, -99, 999, 9999)), np.nan, values)
+
+
 def as_categories(cells: Iterable[str]) -> list[str]:
     """One spelling for each category, also where ``M`` stands beside ``male``."""
     names = unify_spelling(cells)
@@ -121,7 +140,12 @@ def as_categories(cells: Iterable[str]) -> list[str]:
 def holds_identifiers(column: str) -> bool:
     """Whether the column's name suggests identifiers, as of sites or families."""
     words = " ".join(split_words(column))
-    return bool(SITE_LIKE.search(words) or re.search(r"\b(id|pair|family)$", words))
+    return bool(_PLACE.search(words) or re.search(r"\b(id|pair|family)$", words))
+
+
+def may_hold_codes(column: str) -> bool:
+    """Whether the column's name suggests that its numbers stand for categories."""
+    return holds_identifiers(column) or bool(_CODE_WORDS.search(" ".join(split_words(column))))
 
 
 def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -> bool:
@@ -134,9 +158,9 @@ def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -
         return False
     if name["identifier"] or name[0] == "fid":
         is_few = len(sizes) <= MAX_CODES and min(sizes.values()) > MAX_SIBSHIP
-        return not is_few and (name[0] != "fid" or not _has_fractions(sizes))
+        return not is_few and (name[0] != "fid" or not has_fractions(sizes))
     # A bare "family" or "household" may as well be a kind of family, its size or a score.
-    if _has_fractions(sizes) or 2 * len(sizes.keys() & set(map(str.casefold, levels))) > len(sizes):
+    if has_fractions(sizes) or 2 * len(sizes.keys() & set(map(str.casefold, levels))) > len(sizes):
         return False
     is_coded = all(re.search(r"\d", text) and not _RANGE.fullmatch(text) for text in sizes)
     if is_coded:  # Such as F012.
@@ -152,7 +176,7 @@ def holds_families(column: str, texts: Iterable[str], levels: Collection[str]) -
     return len(cells) <= (MEAN_SIBSHIP if is_scattered else 2 * MAX_SIBSHIP) * len(sizes)
 
 
-def _has_fractions(texts: Iterable[str]) -> bool:
+def has_fractions(texts: Iterable[str]) -> bool:
     return bool((np.nan_to_num(parse_numbers(texts)) % 1).any())
 
 
@@ -168,7 +192,7 @@ def holds_numbers(column: str, texts: Iterable[str], levels: Collection[str]) ->
     words = " ".join(split_words(column))
     named_as_category = (
         _CATEGORY_LIKE.fullmatch(words)
-        or _is_head_word(SITE_LIKE, words)
+        or _is_head_word(_PLACE, words)
         or (_is_head_word(_CODE_WORDS, words) and len(distinct) <= MAX_CODES)
     )
     return not named_as_category or bool(_AMOUNT_WORDS.search(words) or (distinct % 1).any())

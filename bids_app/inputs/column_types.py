@@ -12,6 +12,7 @@ from bids_app.inputs.cells import (
     as_categories,
     as_plain_numbers,
     find_codes,
+    has_fractions,
     holds_families,
     holds_identifiers,
     holds_numbers,
@@ -20,6 +21,7 @@ from bids_app.inputs.column_names import Term, Terms, find_terms, spelling
 from bids_app.inputs.subject_tables import Column, SubjectTables
 from bids_app.inputs.tables import NO_NUMBER, parse_numbers
 from bids_app.inputs.visits import CellChooser
+from bids_app.inputs.vocabulary import names_site_or_scanner
 from bids_app.settings.model import Settings
 
 
@@ -36,11 +38,18 @@ class _Reading:
         return holds_families(column.name, once_each, column.levels)
 
     @cached_property
+    def is_site(self) -> bool:
+        column = self._column
+        is_named = names_site_or_scanner(column.name, column.description)
+        return is_named and not has_fractions(column.texts())
+
+    @cached_property
     def codes(self) -> Codes:
         column = self._column
         if column.is_computed:
             return Codes()
-        identifiers = self._is_grouping or self.is_family or holds_identifiers(column.name)
+        is_grouping = self._is_grouping or self.is_family or self.is_site
+        identifiers = is_grouping or holds_identifiers(column.name)
         return find_codes(column.name, column.texts(), column.levels, identifiers)
 
     @cached_property
@@ -64,7 +73,8 @@ class _Reading:
     def holds_numbers(self) -> bool:
         column = self._column
         texts = self._without_codes(column.texts(self._subjects))
-        return not self.is_family and holds_numbers(column.name, texts, column.levels)
+        is_grouping = self.is_family or self.is_site
+        return not is_grouping and holds_numbers(column.name, texts, column.levels)
 
     def _without_codes(self, texts: Iterable[str]) -> list[str]:
         return [text for text in texts if text not in self.codes.missing]

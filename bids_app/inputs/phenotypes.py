@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, UsageError, join_names, match_name
 from bids_app.core.labels import canonical
+from bids_app.inputs.cells import may_hold_codes, read_roughly
 from bids_app.inputs.column_names import (
     Term,
     Terms,
@@ -122,6 +124,21 @@ class Phenotypes:
         """What the sidecar says that a column's values mean."""
         first, *others = self._terms(name)
         return {} if others else first.column.levels
+
+    def description(self, name: str) -> str:
+        """What the sidecar says of one of the ``columns``; empty for any other name."""
+        column = self._tables.columns.get(name)
+        return column.description if column else ""
+
+    def at_a_glance(self, name: str, subjects: Sequence[str]) -> Array | None:
+        """One of the ``columns``, read quickly and without any check, to search among thousands.
+
+        None if it takes more care: it has visits, or its numbers may be codes of categories.
+        """
+        column = self._tables.columns[name]
+        if column.by_visit or column.levels or may_hold_codes(name):
+            return None
+        return read_roughly([column.by_subject.get(subject, "") for subject in subjects])
 
     def is_numeric(self, name: str) -> bool:
         return self._types.is_numeric(self._terms(name))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bids_app.core.errors import DataError, ExpectedError, MissingInputError, join_names
 from bids_app.core.labels import canonical
 from bids_app.core.progress import log
-from bids_app.inputs.cells import read_levels, real_levels
+from bids_app.inputs.cells import read_description, read_levels, real_levels
 from bids_app.inputs.files import missing_input_error, read_json
 from bids_app.inputs.identifiers import (
     ID,
@@ -49,6 +49,7 @@ class Column:
     by_visit: dict[str, dict[str, str]] = field(default_factory=dict)
     sessions: dict[str, str] = field(default_factory=dict)
     levels: dict[str, str] = field(default_factory=dict)
+    description: str = ""
     blanked: set[str] = field(default_factory=set)
     conflict: str = ""
     unplaced: str = ""
@@ -183,6 +184,7 @@ class SubjectTables:
                 column = Column(unique, table.path, sidecar_of(table.path).name)
                 self.columns[unique] = self._by_folded_name[unique.casefold()] = column
             column.levels = read_levels(table.sidecar.get(name)) or column.levels
+            column.description = read_description(table.sidecar.get(name)) or column.description
             self._fill(column, table, name)
             joined.append(column)
         return joined

@@ -13,6 +13,7 @@ from bids_app.core.errors import UsageError, join_names
 from bids_app.core.progress import log
 from bids_app.inputs.phenotypes import ID
 from bids_app.inputs.tables import find_name
+from bids_app.inputs.vocabulary import names_mean_fd
 from bids_app.settings.options import Criterion, parse_criterion
 from bids_app.study import run_quality
 
@@ -115,7 +116,7 @@ def filter_by_run_quality(cohort: Cohort) -> Cohort:
 
 def _motion_column(cohort: Cohort) -> str | None:
     """The user's column of mean framewise displacement, if there is one."""
-    columns = [name for name in cohort.phenotypes.columns if run_quality.names_mean_fd(name)]
+    columns = [name for name in cohort.phenotypes.columns if names_mean_fd(name)]
     if any(run["mean_fd"] is not None for runs in cohort.runs().values() for run in runs.values()):
         columns = [name for name in columns if name != "mean_fd"]  # That holds the recorded values.
     if len(columns) > 1:

@@ -1,6 +1,5 @@
 """Each subject's motion, duration and trial counts, and the limits on them."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bids_app.core.errors import DataError, UsageError, join_names
-from bids_app.core.labels import split_words
 from bids_app.inputs.phenotypes import visit_id
 from bids_app.outputs.names import parse_name
 from bids_app.settings.model import Settings
@@ -27,16 +25,6 @@ _LIMITS = {
     "min_minutes": ("minutes", 1, "under {:g} minutes of data"),
     "min_trials": ("trials", 1, "under {:g} trials in a condition"),
 }
-_MEAN_FD = re.compile(r"\b(m|mean|avg)?fd(mean)?\b|frame ?wise ?displacement")
-_OTHER_SUMMARY = re.compile(
-    r"\b(n|num\w*|count|perc\w*|pct|prop\w*|max\w*|min|median|sd|std|var|thr\w*|over|above|gt)\b"
-)
-
-
-def names_mean_fd(column: str) -> bool:
-    """Whether a column's name says that it holds the mean framewise displacement."""
-    words = " ".join(split_words(column))
-    return bool(_MEAN_FD.search(words)) and not _OTHER_SUMMARY.search(words)
 
 
 def by_visit(runs: Runs) -> Runs:

@@ -1,7 +1,6 @@
-"""Finding a study's possible confounders among its phenotypes and features."""
+"""Finding a study's possible confounders among its phenotypes, files and features."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,19 +11,25 @@ from bids_app.core.columns import Edges
 from bids_app.core.errors import DataError, UsageError
 from bids_app.core.progress import log
 from bids_app.core.samples import Block, Samples, Table
-from bids_app.inputs.cells import SITE_LIKE
-from bids_app.study.run_quality import names_mean_fd
+from bids_app.inputs.vocabulary import Meaning, is_clinical, meaning_of
 from bids_app.study.study import Study
+from bids_app.validation.audit.file_facts import file_facts
+from bids_app.validation.audit.redundancy import TargetColumn, repeats
 from bids_app.validation.audit.solver import MIN_ROWS, is_known
 from bids_app.validation.intervals import Z
 
-#: Columns with these names are audited by default.
-_NAME_PATTERNS = {
-    "motion": r"(func[_.]?)?(head[_.]?|mean[_.]?)?motion",
-    "missing": r"minutes",
-    "age": r"(interview[_.]?|scan[_.]?)?age([_. ]?(at[_.]?scan|(in[_.]?)?(years|yrs|months)))?",
-    "sex": r"(biological[_.]?)?(sex|gender)([_.]?at[_.]?birth)?",
-}
+#: How many columns of each kind are audited unasked, in the order in which they are listed.
+MOST_OF_KIND = {
+    "motion": 3, "missing": 1, "site": 3, "scanner": 5, "age": 2, "sex": 2, "iq": 2,
+    "education": 2, "medication": 3, "diagnosis": 2,
+}  # fmt: skip
+#: How many columns of a kind are read in search of those.
+MOST_READ = 30
+#: A part or a stand-in, such as verbal IQ, is not needed if this share of rows have the real thing.
+WELL_KNOWN = 0.8
+#: Missingness is audited from this share of the rows, or from half of the smallest class.
+MIN_SHARE_MISSING = 0.1
+MIN_PER_GROUP = 3
 MAX_CATEGORIES = 200
 
 
@@ -80,54 +85,150 @@ def motion_in_edges(block: Block, motion: Array) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Confounder:
-    """``kind`` is motion, missing, site, visit, age, sex, covariate or audit. ``values`` follow
-    the rows: floats with NaN, or strings with "" for missing."""
+    """Something other than the brain that may predict the target.
+
+    Attributes
+    ----------
+    kind : str
+        One of ``MOST_OF_KIND``, or visit, covariate or audit.
+    values : array of shape (n_samples,)
+        Floats with NaN, or strings with "" for missing.
+    column : str or None
+        Its name for options such as ``--covariates``; none if it is no column of the phenotypes.
+    """
 
     kind: str
     values: Array
+    column: str | None = None
 
 
 def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
     """The confounders that vary, by name. A faulty column is an error only if the user named it."""
-    phenotypes, settings = study.cohort.phenotypes, study.cohort.settings
-    asked = dict.fromkeys(map(phenotypes.column, settings.audit), "audit")
-    asked |= dict.fromkeys(map(phenotypes.column, settings.covariates), "covariate")
-    asked |= {phenotypes.column(settings.site): "site"} if settings.site else {}
-    recognised = {name: kind for name in phenotypes.columns if (kind := _kind_of(name))}
-    candidates = {}
-    for name, kind in (recognised | asked | recognised).items():
-        if name in (study.target.name, settings.target) or (
-            name in settings.predictors and name not in asked
-        ):
-            continue
-        try:
-            candidates[name] = Confounder(kind, study.column(name))
-        except (DataError, UsageError) as error:
-            if name in asked:
-                raise
-            log.warning(f"'{name}' is not audited. {error}")
-    if "session" in study.rows and not study.design.classifies_visits:
-        candidates["session"] = Confounder("visit", study.rows["session"].to_numpy(str))
-    for name, values in missing_data(samples.blocks).items():
-        candidates.setdefault(name, Confounder("missing", values))
-    usable = {name: c for name, c in candidates.items() if _is_informative(c.values)}
-    for name in sorted(set(map(phenotypes.column, settings.audit)) - usable.keys()):
+    phenotypes, target = study.cohort.phenotypes, TargetColumn(study)
+    asked = _asked_for(study)
+    found = {name: c for name, c in asked.items() if _can_be_tested(study, c.values)}
+    for name in sorted(set(map(phenotypes.column, study.cohort.settings.audit)) - found.keys()):
         log.warning(
-            f"'{name}' is not audited: it is the target, constant, missing or an identifier."
+            f"'{name}' is not audited: it is the target, constant, an identifier, or missing in "
+            "all classes but one."
         )
-    return usable
+    expected = {n: c for n, c in asked.items() if not is_clinical(n, phenotypes.description(n))}
+    for kind, meanings in _recognised(study, target).items():
+        columns = _read(study, kind, [name for name in meanings if name not in asked], target)
+        for position, (name, candidate) in enumerate(columns):
+            alike = [c.values for c in found.values() if c.kind == kind]
+            if len(alike) >= MOST_OF_KIND[kind]:
+                break
+            if meanings[name].is_minor and any(is_known(v).mean() >= WELL_KNOWN for v in alike):
+                break
+            if kind in ("age", "sex", "motion") and not (position or alike):
+                expected[name] = candidate
+            if _can_be_tested(study, candidate.values) and _is_new(candidate, found.values()):
+                found[name] = candidate
+    if "session" in study.rows and not study.design.classifies_visits:
+        visit = Confounder("visit", study.rows["session"].to_numpy(str))
+        found |= {"session": visit} if is_informative(visit.values) else {}
+    for name, values in missing_data(samples.blocks).items():
+        if is_informative(values):
+            found.setdefault(name, Confounder("missing", values))
+    derived = _from_files(study, samples, target) | _missingness(study, expected)
+    for name, candidate in derived.items():
+        if _can_be_tested(study, candidate.values) and _is_new(candidate, found.values()):
+            # A column of that name says something else, or it would have made this a duplicate.
+            found[f"{name}_in_files" if phenotypes.has(name) else name] = candidate
+    order = [*MOST_OF_KIND, "visit", "covariate", "audit"]
+    return dict(sorted(found.items(), key=lambda item: order.index(item[1].kind)))
 
 
-def _kind_of(name: str) -> str | None:
-    if SITE_LIKE.search(name):
-        return "site"
-    if names_mean_fd(name):
-        return "motion"
-    return next((k for k, regex in _NAME_PATTERNS.items() if re.fullmatch(regex, name, re.I)), None)
-
-
-def _is_informative(values: Array) -> bool:
+def is_informative(values: Array) -> bool:
+    """Whether enough rows have a value, and they neither all agree nor all have their own name."""
     known = values[is_known(values)]
     distinct = len(np.unique(known))
     most = len(known) if values.dtype.kind == "f" else min(len(known) // 2, MAX_CATEGORIES)
     return len(known) >= MIN_ROWS and 2 <= distinct <= most
+
+
+def _can_be_tested(study: Study, values: Array) -> bool:
+    """Whether it varies among those who have it, and they differ in the target."""
+    counts = np.unique(study.labels[is_known(values)], return_counts=True)[1]
+    least = 1 if study.target.numeric or is_known(values).all() else MIN_PER_GROUP
+    return is_informative(values) and (counts >= least).sum() >= min(2, len(set(study.labels)))
+
+
+def _asked_for(study: Study) -> dict[str, Confounder]:
+    phenotypes, settings = study.cohort.phenotypes, study.cohort.settings
+    kinds = dict.fromkeys(map(phenotypes.column, settings.audit), "audit")
+    kinds |= dict.fromkeys(map(phenotypes.column, settings.covariates), "covariate")
+    for name in kinds:
+        if meaning := meaning_of(name, phenotypes.description(name)):
+            kinds[name] = meaning.kind
+    kinds |= {phenotypes.column(settings.site): "site"} if settings.site else {}
+    return {
+        name: Confounder(kind, study.column(name), name)
+        for name, kind in kinds.items()
+        if name not in (study.target.name, settings.target)
+    }
+
+
+def _recognised(study: Study, target: TargetColumn) -> dict[str, dict[str, Meaning]]:
+    """By kind, the columns that are named like it, the best first. The target has no say in that
+    order, as choosing by it would bias the tests."""
+    phenotypes, predictors = study.cohort.phenotypes, set(study.cohort.settings.predictors)
+    meanings = {
+        name: meaning
+        for name in phenotypes.columns
+        if name not in predictors and name not in target.columns
+        if (meaning := meaning_of(name, phenotypes.description(name)))
+    }
+    # A raw score mostly tells a child's age.
+    ranked = sorted(meanings, key=lambda n: (meanings[n], "raw" in n.casefold(), len(n)))
+    return {
+        kind: {name: meanings[name] for name in ranked if meanings[name].kind == kind}
+        for kind in MOST_OF_KIND
+        if kind not in target.kinds and (kind != "diagnosis" or study.target.numeric)
+    }
+
+
+def _read(
+    study: Study, kind: str, names: list[str], target: TargetColumn
+) -> Iterator[tuple[str, Confounder]]:
+    """The sound ones of these columns that do not restate the target."""
+    for name in names[:MOST_READ]:
+        try:
+            values = study.column(name)
+        except (DataError, UsageError) as error:
+            log.warning(f"'{name}' is not audited. {error}")
+            continue
+        is_score = kind in ("sex", "diagnosis") and values.dtype.kind == "f"
+        if not (is_score or target.is_restated_by(name, values)):
+            yield name, Confounder(kind, values, name)
+
+
+def _is_new(candidate: Confounder, found: Iterable[Confounder]) -> bool:
+    """Whether it repeats nothing of its kind. If sex coincides with site, both are worth naming."""
+    kinds = {"site", "scanner"} if candidate.kind in ("site", "scanner") else {candidate.kind}
+    return not any(c.kind in kinds and repeats(candidate.values, c.values) for c in found)
+
+
+def _from_files(study: Study, samples: Samples, target: TargetColumn) -> dict[str, Confounder]:
+    found = {}
+    if not target.kinds & {"site", "scanner"}:
+        found = {name: Confounder("scanner", values) for name, values in file_facts(study).items()}
+    # Our own features record their duration, as minutes.
+    volumes = [b.per_row["volumes"] for b in samples.blocks.values() if "volumes" in b.per_row]
+    if volumes and not all(file.record for file in study.cohort.all_files):
+        found["volumes"] = Confounder("missing", np.sum(volumes, axis=0, dtype=float))
+    return found
+
+
+def _missingness(study: Study, columns: Mapping[str, Confounder]) -> dict[str, Confounder]:
+    """Who lacks each column, if they are enough to be a class or one end of the target."""
+    least = MIN_SHARE_MISSING * len(study.rows)
+    if not study.target.numeric:
+        least = min(least, np.unique(study.labels, return_counts=True)[1].min() / 2)
+    known = {name: is_known(column.values) for name, column in columns.items()}
+    return {
+        f"{name}_missing": Confounder("missing", np.where(has, "known", "missing"))
+        for name, has in known.items()
+        if (~has).sum() >= max(least, MIN_PER_GROUP)
+    }
