@@ -30,9 +30,11 @@ _UNREADABLE = (ExpectedError, OSError, ValueError)
 
 
 def as_fact(value: object) -> str:
-    """Text that is equal for values that differ only by rounding, case or punctuation."""
-    if isinstance(value, int | float):
-        return f"{value:.3g}" if isinstance(value, float) and abs(value) < 100 else f"{value:.0f}"
+    """Text that is equal for values that differ only by rounding, case or spacing."""
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+    if isinstance(value, int):
+        return str(value)
     return " ".join(value.replace("_", " ").casefold().split()) if isinstance(value, str) else ""
 
 

@@ -42,7 +42,8 @@ _NEUTRAL = (
     "|study|data|scans?|scanned|scanning|mri?|fmri|rs|func|functional|bold|imaging|rest|resting"
     "|state|task|runs?|acq|acquisition|acquired|collected|collection|interview|assessment|test"
     "|testing|session|ses|visit|time|timepoint|tp|wave|baseline|bl|pre|post|current|id|identifier"
-    r"|code|coded|name|label|no|nr|num|number|type|category|cat|value|[a-z]|\d+"
+    r"|code|coded|name|label|no|nr|num|number|type|category|cat|value|pt|rsfmri|follow|up"
+    r"|followup|[a-z]|\d+"
 )
 _BODILY = (
     r"injur\w*|lesions?|stim\w*|pain\w*|tumou?rs?|cancer|electrodes?|implant\w*|inject\w*|biopsy"
@@ -160,7 +161,8 @@ _TOPICS = (
     _Topic(
         "education",
         "education",
-        "edu|educ|education(al)?|schooling|yoe|(years?|yrs) (of )?(school|ed)|school (years|yrs)",
+        "edu|educ(at)?|education(al)?|schooling|yoe"
+        "|(years?|yrs) (of )?(school|ed)|school (years|yrs)",
         "years?|yrs?|level|highest|completed|attainment|degree|formal|total|full",
         r"mother\w*|father\w*|maternal|paternal|parent\w*|partner|spouse|special",
     ),
@@ -197,15 +199,15 @@ _TOPICS = (
 #: Measures that only those who are ill have.
 _CLINICAL = re.compile(
     r"\b(symptom\w*|severity|illness|disease|onset|episodes?|relapses?|hospitali[sz]ations?|dose"
-    r"|dosage|treatment|duration|panss|s[a][np]s|bprs|ham ?[da]|hdrs|hrsd|madrs|ymrs|y ?bocs|caps"
+    r"|dosage|treatment|duration|panss|sans|saps|bprs|ham ?[da]|hdrs|hrsd|madrs|ymrs|y ?bocs|caps"
     r"|ados|adi|updrs|edss|cgi|gaf|bdi|phq|qids)\b"
 )
 #: Names such as STUDYSITE and ageyrs are made of these.
 _PARTS = re.compile(
     "(study|scanner|scanning|scan|site|center|centre|name|code|number|model|device|serial"
     "|manufacturers?|institution|acquisition|interview|mri|age|group|years|yrs|months|education"
-    "|educ|edu|level|mean|motion|head|power|coil|status|meds|med|current|sex|gender|birth|full"
-    "|scale|score|log|id|at|of|in|iq|fd|dx)"
+    "|educat|educ|edu|level|mean|motion|head|power|coil|status|meds|med|current|sex|gender|birth|full"
+    "|scale|score|log|id|at|of|in|iq|fd|dx|pt)"
 )
 _STOP = re.compile(r"[.,;:(\[]")
 

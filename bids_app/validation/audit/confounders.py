@@ -1,6 +1,6 @@
 """Finding a study's possible confounders among its phenotypes, files and features."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from bids_app.core.columns import Edges
 from bids_app.core.errors import DataError, UsageError
 from bids_app.core.progress import log
 from bids_app.core.samples import Block, Samples, Table
-from bids_app.inputs.vocabulary import Meaning, is_clinical, meaning_of
+from bids_app.inputs.vocabulary import Meaning, is_clinical, meaning_of, words_of
 from bids_app.study.study import Study
 from bids_app.validation.audit.file_facts import file_facts
 from bids_app.validation.audit.redundancy import TargetColumn, repeats
@@ -114,13 +114,12 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
         )
     expected = {n: c for n, c in asked.items() if not is_clinical(n, phenotypes.description(n))}
     for kind, meanings in _recognised(study, target).items():
-        columns = _read(study, kind, [name for name in meanings if name not in asked], target)
-        for position, (name, candidate) in enumerate(columns):
+        for position, name in enumerate(list(meanings)[:MOST_READ]):
             alike = [c.values for c in found.values() if c.kind == kind]
-            if len(alike) >= MOST_OF_KIND[kind]:
-                break
-            if meanings[name].is_minor and any(is_known(v).mean() >= WELL_KNOWN for v in alike):
-                break
+            if name in asked or not _is_needed(meanings[name], alike):
+                continue
+            if not (candidate := _read(study, name, kind, target)):
+                continue
             if kind in ("age", "sex", "motion") and not (position or alike):
                 expected[name] = candidate
             if _can_be_tested(study, candidate.values) and _is_new(candidate, found.values()):
@@ -181,7 +180,7 @@ def _recognised(study: Study, target: TargetColumn) -> dict[str, dict[str, Meani
         if (meaning := meaning_of(name, phenotypes.description(name)))
     }
     # A raw score mostly tells a child's age.
-    ranked = sorted(meanings, key=lambda n: (meanings[n], "raw" in n.casefold(), len(n)))
+    ranked = sorted(meanings, key=lambda n: ("raw" in words_of(n), meanings[n], len(n)))
     return {
         kind: {name: meanings[name] for name in ranked if meanings[name].kind == kind}
         for kind in MOST_OF_KIND
@@ -189,19 +188,25 @@ def _recognised(study: Study, target: TargetColumn) -> dict[str, dict[str, Meani
     }
 
 
-def _read(
-    study: Study, kind: str, names: list[str], target: TargetColumn
-) -> Iterator[tuple[str, Confounder]]:
-    """The sound ones of these columns that do not restate the target."""
-    for name in names[:MOST_READ]:
-        try:
-            values = study.column(name)
-        except (DataError, UsageError) as error:
-            log.warning(f"'{name}' is not audited. {error}")
-            continue
-        is_score = kind in ("sex", "diagnosis") and values.dtype.kind == "f"
-        if not (is_score or target.is_restated_by(name, values)):
-            yield name, Confounder(kind, values, name)
+def _is_needed(meaning: Meaning, alike: list[Array]) -> bool:
+    """Whether a column could add to those of its kind that were found before."""
+    is_one_thing = meaning.kind not in ("site", "scanner", "medication")
+    is_stand_in = meaning.is_minor or (meaning.doubt > 0 and is_one_thing)
+    is_covered = any(is_known(values).mean() >= WELL_KNOWN for values in alike)
+    return len(alike) < MOST_OF_KIND[meaning.kind] and not (is_stand_in and is_covered)
+
+
+def _read(study: Study, name: str, kind: str, target: TargetColumn) -> Confounder | None:
+    """A column, unless it is faulty, is not what its name says, or restates the target."""
+    try:
+        values = study.column(name)
+    except (DataError, UsageError) as error:
+        log.warning(f"'{name}' is not audited. {error}")
+        return None
+    is_score = kind in ("sex", "diagnosis") and values.dtype.kind == "f"
+    if is_score or target.is_restated_by(name, values):
+        return None
+    return Confounder(kind, values, name)
 
 
 def _is_new(candidate: Confounder, found: Iterable[Confounder]) -> bool:
@@ -212,7 +217,7 @@ def _is_new(candidate: Confounder, found: Iterable[Confounder]) -> bool:
 
 def _from_files(study: Study, samples: Samples, target: TargetColumn) -> dict[str, Confounder]:
     found = {}
-    if not target.kinds & {"site", "scanner"}:
+    if "scanner" not in target.kinds:
         found = {name: Confounder("scanner", values) for name, values in file_facts(study).items()}
     # Our own features record their duration, as minutes.
     volumes = [b.per_row["volumes"] for b in samples.blocks.values() if "volumes" in b.per_row]

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, UsageError
-from bids_app.inputs.vocabulary import words_of
+from bids_app.inputs.vocabulary import meaning_of, telling_words, words_of
 from bids_app.study.design import SampleKind
 from bids_app.study.study import Study
 from bids_app.validation.audit.confounders import is_informative
@@ -28,7 +28,10 @@ _IDENTIFIER = re.compile(r"(.* )?(id|subject|participant|sub|subj|guid|row|unnam
 
 
 def other_differences(study: Study, audited_names: Collection[str]) -> list[str]:
-    """Up to ``MAX_NAMED`` such columns, the strongest first. Faulty ones are skipped."""
+    """Up to ``MAX_NAMED`` such columns, the strongest first. Faulty ones are skipped.
+
+    Of names that start alike, as a questionnaire's scales do, the strongest stands for all.
+    """
     if study.design.sample in (SampleKind.CONDITION, SampleKind.TRIAL):
         return []
     phenotypes, settings, target = (
@@ -43,6 +46,7 @@ def other_differences(study: Study, audited_names: Collection[str]) -> list[str]
         *map(phenotypes.column, filter(phenotypes.has, used)),
     }
     names = [n for n in phenotypes.columns if n not in skipped and not target.is_named_like(n)]
+    names = _without_recodings(names, audited_names)
     rows = _independent_rows(study)
     labels = study.labels[rows].astype(float if study.target.numeric else str)
     subjects = study.rows["participant_id"].to_numpy()[rows].tolist()
@@ -69,6 +73,9 @@ def other_differences(study: Study, audited_names: Collection[str]) -> list[str]
             audited.append(study.column(name))
     found: dict[str, float] = {}
     for name in sorted(filter(promise.get, promise), key=lambda name: -promise[name]):
+        instrument = telling_words(name)[:1]
+        if instrument and instrument in (telling_words(other)[:1] for other in found):
+            continue
         with suppress(DataError, UsageError):
             values = study.column(name)
             if (size := strength(values[rows])) and not (
@@ -81,6 +88,12 @@ def other_differences(study: Study, audited_names: Collection[str]) -> list[str]
         if len(found) == MAX_NAMED:
             break
     return sorted(found, key=lambda name: -found[name])
+
+
+def _without_recodings(names: list[str], audited_names: Collection[str]) -> list[str]:
+    """Without the age groups if age is audited, and the subtypes if the diagnosis is."""
+    kinds = {m.kind for m in map(meaning_of, audited_names) if m} & {"age", "diagnosis"}
+    return [n for n in names if not ((m := meaning_of(n)) and m.is_minor and m.kind in kinds)]
 
 
 def _independent_rows(study: Study) -> Array:

@@ -33,8 +33,11 @@ class TargetColumn:
         names += filter(phenotypes.has, filter(None, [study.cohort.settings.target]))
         self.columns = {column for name in names for column in phenotypes.base_columns(name)}
         meanings = (meaning_of(name, phenotypes.description(name)) for name in self.columns)
-        # A doubtful name, such as IQ_anxiety, must not clear a whole kind from the audit.
+        # A doubtful name, such as drinking_age, must not clear a whole kind from the audit.
+        # The subtests of IQ have too many names to be known.
         self.kinds = {m.kind for m in meanings if m and (not m.doubt or m.kind == "iq")}
+        if "site" in self.kinds:
+            self.kinds.add("scanner")
         if _are_all(_AGE_BAND, list(target.classes)):
             self.kinds.add("age")
 
