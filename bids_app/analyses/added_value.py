@@ -8,12 +8,12 @@ from bids_app.analyses.findings import model_maps
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.analyses.sections import AddedValue, Gain
 from bids_app.core.arrays import Array
-from bids_app.core.findings import Estimate, Findings
+from bids_app.core.findings import Findings
 from bids_app.core.learning import FittedPipeline
 from bids_app.core.samples import TABLE
 from bids_app.models.covariates import covariate_levels, encode_design
 from bids_app.reports.wording import METRICS, estimate
-from bids_app.validation.added_value import partial_association
+from bids_app.validation.added_value import partial_association, with_gain_p
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import (
     Evaluation,
@@ -123,7 +123,7 @@ def measure_gain(
     """Compare three evaluations of a stacked problem's rows."""
     target, labels, samples = problem.target, problem.labels, problem.samples
     metric, units = ranking_metric(target), samples.table["unit"]
-    n_folds = combined.splits[-1].fold + 1 if len(combined.splits) > 1 else None
+    n_folds = combined.n_folds
     inflation = SHARED_TRAINING if n_folds else 1.0
     gain = compare_scores(
         target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed
@@ -145,14 +145,12 @@ def measure_gain(
     partial = partial_association(
         target, labels[rows], of_brain, columns[rows], units[rows], n_folds, of_table
     )
-    # Information that the combined model turned into no gain is no added value.
-    p = partial.p if partial.p is None or gain.value > 0 else max(partial.p, 0.5)
     return Gain(
         metric=metric,
         baseline=table.metrics[metric],
         brain=brain.metrics[metric],
         combined=combined.metrics[metric],
-        gain=Estimate(gain.value, gain.ci, p),
+        gain=with_gain_p(gain, partial.p),
         partial_r=partial.value,
         n_incomplete=len(labels) - len(complete),
         n_tested=len(rows),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_app.analyses.headline import IMBALANCE
 from bids_app.core.arrays import Array
 from bids_app.core.errors import ExpectedError, counted, join_names
 from bids_app.core.findings import Findings, MetricsSection, Number, ResultTable
@@ -25,8 +26,6 @@ MAX_COLUMNS = 60
 MAX_CATEGORIES = 20
 #: Columns made by the participant level, which are numeric however few values they take.
 MEASURED = (*MEASURES, *AS_PHENOTYPES)
-#: A standardised difference above this is more than matching should leave.
-IMBALANCE = 0.25
 EVERYBODY, TRAINING, TEST = "classes in all", "classes in training", "classes in test"
 COLUMNS = {
     "comparison": "Which groups are compared, among whom.",

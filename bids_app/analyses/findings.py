@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,13 @@ from bids_app.analyses.design_findings import (
     describe_relatives,
     describe_sessions,
     exchanges_units,
+)
+from bids_app.analyses.headline import (
+    chance_levels,
+    doubt_about_test_set,
+    headline_metric,
+    headline_split,
+    is_left_over,
 )
 from bids_app.analyses.sections import (
     CohortSummary,
@@ -34,6 +41,7 @@ from bids_app.core.findings import (
 )
 from bids_app.core.learning import Prediction
 from bids_app.core.samples import COVARIATE, TABLE, Samples, Target
+from bids_app.reports.verdict import nominal_chance, verdict_in_words
 from bids_app.reports.wording import METRICS, estimate, series
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
@@ -45,10 +53,8 @@ from bids_app.validation.audit.solver import is_known
 from bids_app.validation.evaluation import Evaluation, Outcome
 from bids_app.validation.pipeline import contrast_scores
 
-#: A test set with a smaller class is reported, but not as the headline.
-MIN_TEST_CLASS = 10
 #: The metrics that the summary prints.
-SUMMARISED = ("balanced_accuracy", "auc", "within_site_auc", "r", "r2", "mae", "within_site_r")
+SUMMARISED = ("auc", "within_site_auc", "balanced_accuracy", "r", "within_site_r", "r2", "mae")
 PREDICTION_COLUMNS = {
     "split": "cv: held out in cross-validation. test: the independent test set.",
     "repeat": "The repeat of the cross-validation, from 1.",
@@ -195,7 +201,8 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     findings.tables["predictions"] = ResultTable(
         predictions, "Every held-out prediction.", PREDICTION_COLUMNS
     )
-    headline, scheme = "cv" if cv else "test", None
+    headline, scheme = headline_split(study, evaluations), None
+    leading = {split: headline_metric(study, split, e) for split, e in evaluations.items()}
     if cv:
         folds = cv.splits[-1].fold + 1
         scheme = ValidationScheme(
@@ -210,7 +217,7 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
         how = f"{folds} folds" + (f" x {cv.n_repeats} repeats" if cv.n_repeats > 1 else "")
         findings.summary.append(
             f"Cross-validation ({how}, {cv.null.n_permutations} permutations): "
-            f"{in_words(cv.metrics)}."
+            f"{_with_verdict(cv, leading['cv'])}."
         )
         if cv.null.statistics:
             findings.add(describe_few_permutations(scheme.distinct_permutations, "the"))
@@ -220,36 +227,49 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     if cv and cv.null.statistics:
         meaning = "Each statistic for the observed labels (permutation 0) and for permuted ones."
         findings.tables["null"] = null_table(cv.null.statistics, meaning)
+    doubt = doubt_about_test_set(study) if test else None
     if test:
-        labels = study.labels[study.rows_in("test")]
-        sizes = [len(labels)] if target.numeric else np.bincount(labels, minlength=target.n_scores)
-        large = min(sizes) >= MIN_TEST_CLASS
-        headline = "test" if large or not cv else "cv"
-        caveat = "" if large else ", too few to rely on"
-        findings.summary.append(
-            f"Test set ({len(labels)} samples{caveat}): {in_words(test.metrics)}."
-        )
+        size = ", ".join(filter(None, [f"{len(study.rows_in('test'))} samples", doubt]))
+        title = "Unmatched subjects" if is_left_over(study) else "Test set"
+        findings.summary.append(f"{title} ({size}): {_with_verdict(test, leading['test'])}.")
         if test.null.statistics:
             findings.add(
                 describe_few_permutations(count_few_permutations(study, "test"), "the test set's")
             )
     if target.classes:
         findings.tables["confusion"] = confusion(predictions, target)
-    findings.record(
-        Performance(headline, cv.metrics if cv else None, test.metrics if test else None, scheme)
+    performance = Performance(
+        headline,
+        cv.metrics if cv else None,
+        test.metrics if test else None,
+        scheme,
+        headline_metric=leading[headline],
+        chance={split: chance_levels(e) for split, e in evaluations.items()},
+        test_doubt=doubt,
     )
+    findings.record(performance)
     findings.add(describe_prevalence(study.cohort.settings, target, evaluations[headline].metrics))
     return findings
 
 
-def in_words(metrics: Metrics) -> str:
-    """The main metrics with their intervals and p values."""
-    parts = [
-        f"{METRICS[name]} {estimate(metrics[name])}"
-        for name in SUMMARISED
-        if name in metrics and np.isfinite(metrics[name].value)
+def in_words(metrics: Metrics, leading: str | None = None, verdict: str = "") -> str:
+    """The main metrics with their intervals. They share one test, so only the first has its p."""
+    names = [
+        n
+        for n in dict.fromkeys((leading or "", *SUMMARISED))
+        if n in metrics and np.isfinite(metrics[n].value)
     ]
-    return "; ".join(parts) or "a class is absent, so there is no score"
+    if not names:
+        return "a class is absent, so there is no score"
+    first, *others = names
+    parts = [f"{METRICS[name]} {estimate(replace(metrics[name], p=None))}" for name in others]
+    return "; ".join([f"{METRICS[first]} {estimate(metrics[first])}{verdict}", *parts])
+
+
+def _with_verdict(evaluation: Evaluation, leading: str) -> str:
+    chance = chance_levels(evaluation).get(leading, nominal_chance(leading))
+    verdict = verdict_in_words(evaluation.metrics[leading], chance)
+    return in_words(evaluation.metrics, leading, f", {verdict}")
 
 
 def null_table(null: Mapping[str, Array], meaning: str) -> ResultTable:

@@ -93,6 +93,8 @@ def name_analyses(
 
 def _description(settings: Settings, sources: Mapping[str, Source]) -> str:
     """What is analysed, in words, and a digest of any other setting that is not the default."""
+    if settings.site_was_found:
+        settings = settings.updated(site=None)
     words = [*settings.task, *settings.features, settings.model, settings.target or ""]
     words += ["targets"] if settings.targets else []
     words += [*settings.classes, *sum(settings.decode, ()), settings.trial_target or ""]
@@ -129,7 +131,8 @@ def require_name_available(name: str, settings: Settings, sources: Mapping[str, 
     changed = []
     for key, value in wanted.items():
         if not (names_files(key, value) or key in (known or ())):
-            same = stored.get(key, value) == value
+            is_default = key == "site" and settings.site_was_found and not stored.get(key)
+            same = is_default or stored.get(key, value) == value
         elif known is None:  # Format 1 kept the paths alone.
             same = key == "derivatives" or _base_names(stored.get(key)) == _base_names(value)
         else:

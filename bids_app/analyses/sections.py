@@ -113,17 +113,25 @@ class ValidationScheme:
 
 @dataclass(frozen=True)
 class Performance(MetricsSection):
-    """``headline`` names the split to quote: cv or test."""
+    """``headline`` names the split to quote, cv or test, and ``headline_metric`` its metric.
+    ``chance`` has each split's means under the permutations. ``test_doubt`` says why a test set is
+    not the headline."""
 
     headline: str
     cv: Metrics | None = None
     test: Metrics | None = None
     validation: ValidationScheme | None = None
+    headline_metric: str | None = None
+    chance: dict[str, dict[str, Number]] | None = None
+    test_doubt: str | None = None
 
     @property
     def splits(self) -> dict[str, Metrics]:
         splits = {"cv": self.cv, "test": self.test}
         return {name: metrics for name, metrics in splits.items() if metrics}
+
+    def chance_of(self, split: str, metric: str) -> float | None:
+        return (self.chance or {}).get(split, {}).get(metric)
 
 
 @dataclass(frozen=True)

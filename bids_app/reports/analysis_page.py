@@ -36,6 +36,7 @@ from bids_app.reports.robustness import correlations
 from bids_app.reports.tables import as_facts, as_written, facts, file_list, other_tables
 from bids_app.reports.written import Provenance, Results
 from bids_app.validation.audit.explanation import Audit
+from bids_app.validation.audit.subgroups import SubgroupGaps
 
 #: Keys of the metrics that the opening, the methods text or a written table already shows.
 SHOWN_ELSEWHERE = {"kind", "sources"}.union(
@@ -43,7 +44,7 @@ SHOWN_ELSEWHERE = {"kind", "sources"}.union(
     *(section.top_level_keys() for section in (Performance, UnusedBlocks, Groups, PairwiseTests)),
     *(
         section.top_level_keys()
-        for section in (GroupComparison, Comparisons, Correlations, Relatives)
+        for section in (GroupComparison, Comparisons, Correlations, Relatives, SubgroupGaps)
     ),
 )
 

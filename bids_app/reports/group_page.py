@@ -68,16 +68,23 @@ def _side_by_side(page: Results, analyses: Analyses) -> Iterator[Block]:
     for name, results in analyses.items():
         parts, result = results.parts, opening.answer(results)
         if len(parts) == 1 and not results.n_trained_on:
-            metric, split = metric_name(parts[0].main_metric), parts[0].performance.headline
-            result = f"{capital(metric)} {estimate(parts[0].main_estimate)}, {SPLITS[split]}"
+            metric, split = metric_name(parts[0].headline_metric), parts[0].performance.headline
+            result = f"{capital(metric)} {estimate(parts[0].headline_estimate)}, {SPLITS[split]}"
         flagged = series(opening.flagged_confounders(results))
         audited = many.confounders if (many := results.many_targets) else opening.audited(parts)
+        unchecked = (
+            f"not checked: {series(kinds)}"
+            if audited and (kinds := opening.not_checked(results))
+            else ""
+        )
         rows.append(
             {
                 "analysis": Link(name, _link(results, page.folder)),
                 "question": opening.question(results),
                 "result": result,
-                "flagged": flagged or ("nothing" if audited else "not audited"),
+                "flagged": "; ".join(
+                    filter(None, [flagged or ("nothing" if audited else "not audited"), unchecked])
+                ),
             }
         )
     caption = "p is not corrected across analyses: report every one that was run, not the best."
@@ -90,10 +97,11 @@ def _accuracies(page: Results, analyses: Analyses) -> Iterator[Block]:
     charts: dict[tuple[str, float | None], list[plots.ForestRow]] = {}
     for name, results in analyses.items():
         for part in [] if results.n_trained_on else results.parts:
-            metric, label = part.main_metric, ": ".join(filter(None, [name, part.label]))
+            metric, label = part.headline_metric, ": ".join(filter(None, [name, part.label]))
             charts.setdefault((metric, part.chance(metric)), []).extend(
                 plots.ForestRow(label, metrics[metric].value, metrics[metric].ci, SPLITS[split])
                 for split, metrics in part.splits.items()
+                if metric in metrics
             )
     panels = [
         plots.forest(estimates, capital(metric_name(metric)), chance, 0.8 * WHOLE).drawing()

@@ -104,10 +104,11 @@ def _describe_analysis(results: Results) -> str:
     from bids_app.analyses.generalisation import LearningCurve, SiteTransfer
     from bids_app.analyses.group_comparison import GroupComparison
     from bids_app.reports.opening import audited
+    from bids_app.validation.audit.explanation import Audit
 
     methods, parts = results.methods, results.parts
     optional = [sections.AppliedModel, sections.UnusedBlocks, MatchingSummary, Harmonisation]
-    optional += [sections.Sessions, sections.Relatives]
+    optional += [sections.Sessions, sections.Relatives, Audit]
     optional += [Comparisons, GroupComparison, LearningCurve, SiteTransfer]
     optional += [section for method in methods if (r := method.report()) for section in r.metrics]
     # An analysis of several studies is described by one of them.

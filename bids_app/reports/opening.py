@@ -1,13 +1,23 @@
 """The three sentences that open an analysis's page: question, result, and threats to validity."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
-from bids_app.analyses.sections import AddedValue, CohortSummary, Pair, Question, Sessions
+from bids_app.analyses.headline import TOO_FEW
+from bids_app.analyses.sections import (
+    AddedValue,
+    CohortSummary,
+    Pair,
+    Question,
+    Relatives,
+    Sessions,
+)
 from bids_app.analyses.targets import wording as targets_wording
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted
+from bids_app.reports.verdict import Verdict, judge, nominal_chance, verdict_in_words
 from bids_app.reports.wording import (
     capital,
     estimate,
@@ -21,15 +31,21 @@ from bids_app.reports.wording import (
 )
 from bids_app.reports.written import Part, Results
 from bids_app.study.design import AnalysisKind
-from bids_app.validation.audit.explanation import Audit, ConfounderTest
+from bids_app.validation.audit.explanation import EXPECTED, Audit
+from bids_app.validation.audit.subgroups import SubgroupGaps
+from bids_app.validation.audit.verdicts import ConfounderTest
+from bids_app.validation.permutation import ALPHA
 
-ALPHA = 0.05
 #: An interval wider than this leaves the accuracy much in doubt.
 WIDE_INTERVAL = 0.25
 #: Leaving out more than this share of the subjects may have changed who is studied.
 MANY_LEFT_OUT = 0.2
 #: Plain names for the kinds of confounder whose column names a reader would not know.
-KINDS = {"motion": "head motion", "missing": "missing data", "visit": "the visit"}
+KINDS = {
+    "motion": "head motion",
+    "missing": "missing or unequal amounts of data",
+    "visit": "the visit",
+}
 
 
 def opening(results: Results) -> dict[str, str]:
@@ -153,55 +169,104 @@ def _pairwise_answer(parts: Sequence[Part]) -> str:
 
 
 def _single_answer(part: Part, n_trained_on: int) -> str:
-    main, headline = part.main_estimate, part.performance.headline
+    main, headline = part.headline_estimate, part.performance.headline
     where = "In cross-validation"
     if headline == "test":
         where = f"In the independent test set of {counted(part.study.n_test_subjects, 'subject')}"
     if not is_known(main.value):
         return f"{where} a class is absent, so there is no score."
-    name = metric_name(part.main_metric) if part.classes else "the correlation with the truth"
+    name = metric_name(part.headline_metric)
+    if not part.classes:
+        name = "the correlation with the truth" + name.removeprefix("r")
     if n_trained_on:
         return (
             f"The model was trained on {n_trained_on} of these subjects, so {name}, "
             f"{fixed(main.value)}, says nothing about new ones."
         )
-    verdict = "better than" if _below_alpha(main.p) else "not shown to be better than"
-    verdict = verdict if is_known(main.p) else "untested against"
-    sentence = f"{where}, {name} was {estimate(main)}, {verdict} chance"
+    sentence = (
+        f"{where}, {name} was {estimate(main)}, {verdict_in_words(main, part.headline_chance)}"
+    )
     scores = part.splits[headline]
-    # Where labels are permuted within sites, chance is whatever knowing the site gives.
-    by_site = any(name.startswith("within_site") for name in scores)
-    sentence += "" if by_site else f" ({part.chance(part.main_metric):.2f})"
+    names = (
+        {"auc": "AUC over all sites", "r": "r over all sites"}
+        if "site" in part.headline_metric
+        else {}
+    )
     further = [
-        f"{metric_name(name)} was {estimate(scores[name])}"
-        for name in ("auc", "within_site_auc", "r2", "within_site_r")
-        if name in scores and is_known(scores[name].value)
+        f"{names.get(key) or metric_name(key)} was {estimate(replace(scores[key], p=None))}"
+        for key in ("auc", "balanced_accuracy", "within_site_auc", "r", "r2", "within_site_r")
+        if key != part.headline_metric and key in scores and is_known(scores[key].value)
     ]
     return f"{sentence}; {series(further)}." if further else f"{sentence}."
 
 
 def threats(results: Results) -> str:
+    """A sentence on the audit, and one on the other limits."""
     parts, warnings, concerns = results.parts, results.messages.warnings, []
     flagged, checked = (
         _in_plain_words(names, parts) for names in (flagged_confounders(results), audited(parts))
     )
     if many := results.many_targets:
         flagged, checked = targets_wording.confounders(many, KINDS)
-    if flagged:
-        concerns.append(f"the prediction may rest on {series(flagged)} rather than on the brain")
-    elif warnings:
-        concerns.append(f"there {'is a warning' if len(warnings) == 1 else 'are warnings'} below")
-    concerns += _limits_of_design(results)
+    if len(parts) == 1 and (gaps := SubgroupGaps.find(parts[0].metrics)):
+        concerns += [gap.in_brief for gap in gaps.subgroup_gaps]
+    if len(parts) == 1 and (related := Relatives.find(parts[0].metrics)) and related.look_alikes:
+        concerns.append("some subjects appear to be in the data twice")
     if results.kind is AnalysisKind.BY_GROUP:
         concerns.append("the groups may differ in motion or other confounders")
     elif results.described and not checked:
         concerns.append("no confounder could be tested")
-    elif results.described and KINDS["motion"] not in checked:
-        concerns.append("head motion was not checked")
-    if flagged or not checked:
-        return f"{capital(series(concerns)) or 'Nothing was tested, so no finding follows'}."
-    cleared = f"The audit did not flag {series(checked, 'or')}"
-    return f"{cleared}, but {series(concerns)}." if concerns else f"{cleared}."
+    elif kinds := not_checked(results):
+        concerns.append(f"{series(kinds)} {'was' if len(kinds) == 1 else 'were'} not checked")
+    concerns += _limits_of_design(results)
+    if warnings and not flagged:
+        concerns.append(f"there {'is a warning' if len(warnings) == 1 else 'are warnings'} below")
+    audit = f"the audit did not flag {series(checked, 'or')}" if checked else ""
+    if flagged:
+        audit = _confounding(results, series(flagged))
+    clauses = filter(None, [audit, "; ".join(concerns)])
+    return (
+        " ".join(f"{capital(c)}." for c in clauses) or "Nothing was tested, so no finding follows."
+    )
+
+
+def _confounding(results: Results, flagged: str) -> str:
+    """What the flagged confounders leave of the result."""
+    doubt = f"the prediction may rest on {flagged} rather than on the brain"
+    audit, parts = Audit.read(results.metrics), results.parts
+    if not (audit.metric and audit.adjusted and len(parts) == 1):
+        return doubt
+    part, metric, adjusted = parts[0], audit.metric, audit.adjusted
+    split, added = part.performance.headline, AddedValue.find(part.metrics)
+    result = part.splits[split][metric]
+    if audit.test and split == "test":
+        adjusted, added_here = audit.test["adjusted"][metric], added and added.test
+    else:
+        added_here = added
+    audit = replace(audit, adjusted=adjusted)
+    if not audit.is_separable:
+        return f"{doubt}: these data cannot tell that from {part.study.target.name}"
+    remains = f"among subjects who are alike in that, {metric_name(metric)} was {estimate(replace(adjusted, p=None))}"
+    if audit.is_harmless_to(added_here.brain if added_here else result):
+        return f"the target goes with {flagged}, but that does not explain the result: {remains}"
+    if judge(adjusted, nominal_chance(metric)) is Verdict.BETTER:
+        return f"part of the result rests on {flagged}, but not all: {remains}"
+    return f"{doubt}: {remains}"
+
+
+def not_checked(results: Results) -> list[str]:
+    """The kinds of confounder that a reviewer would ask about, and that the audit lacked."""
+    if not results.described:
+        return []
+    if (recorded := Audit.find(results.described.metrics)) and recorded.not_checked is not None:
+        return recorded.not_checked
+    many = results.many_targets
+    kinds = (
+        many.confounders.values()
+        if many
+        else [t.kind for _, t in _confounder_tests(results.parts) if is_known(t.p_target)]
+    )
+    return [] if "motion" in kinds else [EXPECTED["motion"]]
 
 
 def _limits_of_design(results: Results) -> Iterator[str]:
@@ -213,16 +278,17 @@ def _limits_of_design(results: Results) -> Iterator[str]:
         yield f"{left_out} of {total} subjects were left out"
     if results.many_targets:
         yield from targets_wording.limits(results.many_targets)
-    intervals = filter(None, (part.main_estimate.ci for part in parts))
+    intervals = filter(None, (part.headline_estimate.ci for part in parts))
     if any(high - low > WIDE_INTERVAL for low, high in intervals):
         yield "the sample is small enough to leave a wide interval"
     if any(part.performance.headline == "cv" for part in parts):
-        tested = any(part.performance.test for part in parts)
-        yield (
-            "the test set is too small to rely on"
-            if tested
-            else "there was no independent test set"
-        )
+        doubts = {part.performance.test_doubt or TOO_FEW for part in parts if part.performance.test}
+        if not doubts:
+            yield "there was no independent test set"
+        elif TOO_FEW in doubts:
+            yield "the test set is too small to rely on"
+        else:
+            yield "the unmatched subjects differ too much to serve as a test set"
     if results.n_trained_on:
         yield "this is no independent test"
     elif results.kind is AnalysisKind.EXTERNAL:

@@ -98,11 +98,16 @@ def metrics_table(results: Results) -> Iterator[Block]:
     parts = results.parts
     for part in parts if len(parts) == 1 else ():
         for split, metrics in part.splits.items():
+            tested = part.headline_metric if part.headline_metric in metrics else part.main_metric
             rows = [
-                [capital(metric_name(name)), *value_and_interval(metric), p_value(metric.p)]
+                [
+                    capital(metric_name(name)),
+                    *value_and_interval(metric),
+                    p_value(metric.p) if name == tested else "",
+                ]
                 for name, metric in metrics.items()
             ]
-            caption = "Intervals are over the independent units. p is from permuting the labels."
+            caption = "Intervals are over the independent units. One permutation test serves all."
             header, numeric = ("", "value", "95% CI", "p"), (False, True, True, True)
             yield Table(capital(SPLITS[split]), caption, header, rows, numeric)
 
@@ -196,9 +201,10 @@ def confusion(results: Results) -> Iterator[Block]:
 
 
 def _null(part: Part, rows: pd.DataFrame) -> Iterator[tuple[str, Chart]]:
-    values = rows[part.main_metric].to_numpy(float)
+    metric = part.headline_metric if part.headline_metric in rows else part.main_metric
+    values = rows[metric].to_numpy(float)
     if np.isfinite(values[1:]).any():
-        title = capital(metric_name(part.main_metric))
+        title = capital(metric_name(metric))
         yield "", plots.null_histogram(values[1:], values[0], title)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bids_app.analyses.generalisation import LearningCurve, SiteTransfer
+from bids_app.analyses.sections import AddedValue
 from bids_app.inputs.tables import find_name
 from bids_app.reports import plots, svg
 from bids_app.reports.opening import audited
@@ -12,7 +13,7 @@ from bids_app.reports.page import Block, Figure
 from bids_app.reports.plots import Curve
 from bids_app.reports.svg import HALF, THIRD
 from bids_app.reports.tables import OPEN_ROWS, facts, written_table
-from bids_app.reports.wording import capital, estimate, metric_name
+from bids_app.reports.wording import capital, estimate, metric_name, series
 from bids_app.reports.written import NotWrittenError, Results
 from bids_app.validation.audit.explanation import Audit
 
@@ -32,6 +33,10 @@ def confounders(results: Results) -> Iterator[Block]:
             "confounders alone": audit.confounds_only[metric],
             "both": audit.with_brain,
         }
+        if added := AddedValue.find(part.metrics):
+            models["brain"] = added.brain
+        if audit.flagged and audit.adjusted:
+            models["brain, adjusted"] = audit.adjusted
         estimates = [plots.ForestRow(name, score.value, score.ci) for name, score in models.items()]
         width = HALF if len(parts) == 1 else THIRD
         chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric), width)
@@ -39,8 +44,9 @@ def confounders(results: Results) -> Iterator[Block]:
     if panels:
         caption = "On the same held-out subjects, with 95% intervals. Balanced confounders can "
         caption += "score below chance, which means no better than chance."
-        if len(parts) == 1 and audit.brain_adds:
-            caption += f" The brain adds {estimate(audit.brain_adds)} to the confounders."
+        if len(parts) == 1 and audit.flagged and audit.brain_adds:
+            caption += f" Adjusted is among subjects who are alike in {series(audit.flagged)}."
+            caption += f" To all the confounders, the brain adds {estimate(audit.brain_adds)}."
         title = "What confounders alone can predict"
         yield Figure("audit", title, caption, svg.tiled(panels), len(panels) > 3)
 

@@ -97,10 +97,25 @@ class Part:
 
     @property
     def main_estimate(self) -> Estimate:
-        """The figure to quote: the main metric of the headline split."""
+        """The main metric of the headline split."""
         return self.splits[self.performance.headline][self.main_metric]
 
+    @property
+    def headline_metric(self) -> str:
+        """The metric that answers the study's question. Format 1 led with the main one."""
+        return self.performance.headline_metric or self.main_metric
+
+    @property
+    def headline_estimate(self) -> Estimate:
+        return self.splits[self.performance.headline][self.headline_metric]
+
+    @property
+    def headline_chance(self) -> float:
+        permuted = self.performance.chance_of(self.performance.headline, self.headline_metric)
+        return (self.chance(self.headline_metric) or 0.0) if permuted is None else permuted
+
     def chance(self, metric: str) -> float | None:
+        """What guessing gives."""
         if metric == "balanced_accuracy":
             return 1 / len(self.classes)
         return {"auc": 0.5, "r": 0.0, "r2": 0.0}.get(metric.removeprefix("within_site_"))

@@ -43,12 +43,14 @@ class Settings(
     """The resolved settings of one analysis.
 
     Where ``--target`` has several names or a wildcard, ``targets`` holds them, not ``target``.
+    ``site_was_found`` says that ``site`` was not given, but recognised among the columns.
     """
 
     bids_dir: Path = Path()
     output_dir: Path = Path()
     recipe: str | None = None
     targets: tuple[str, ...] = ()
+    site_was_found: bool = False
 
     @model_validator(mode="before")
     @classmethod

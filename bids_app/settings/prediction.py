@@ -131,7 +131,8 @@ class ValidationOptions(OptionGroup):
     )
     site: str | None = option(
         None,
-        "The scanner column. Folds are balanced on it, and labels permuted within it.",
+        "The column that names the sites, or none. Folds are balanced on it, and labels permuted "
+        "within it. Default: the column that is named like a site.",
         "COL",
         scope=Scope.STUDY,
     )
@@ -223,8 +224,8 @@ class AuditOptions(OptionGroup):
 
     audit: tuple[str, ...] = option(
         (),
-        "Further columns to check as confounders. Motion, missing data, site, age, sex and the "
-        "covariates are always checked.",
+        "Further columns to check as confounders. Motion, missing data, site, scanner, age, "
+        "sex, IQ, education, medication and the covariates are checked unasked.",
         "COL",
         scope=Scope.STUDY,
     )

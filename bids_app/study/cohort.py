@@ -37,6 +37,7 @@ from bids_app.study.design import (
     analysis_kind,
 )
 from bids_app.study.predictors import resolve_predictors
+from bids_app.study.sites import with_site
 from bids_app.study.sources import Source, find_files, sources_of
 from bids_app.study.visits import resolve_sessions, visits_by_subject
 
@@ -67,6 +68,10 @@ class Cohort:
     @property
     def kind(self) -> AnalysisKind:
         return analysis_kind(self.settings, any(map(self.phenotypes.has, USUAL_TARGETS)))
+
+    @property
+    def predicts_across_subjects(self) -> bool:
+        return self.kind not in (AnalysisKind.TIMESERIES, AnalysisKind.DECOMPOSITION)
 
     @property
     def families(self) -> list[Family]:
@@ -252,7 +257,8 @@ def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohor
         _require_removable(cohort, name)
     if settings.predictors:
         settings = settings.updated(predictors=resolve_predictors(cohort))
-    return replace(cohort, settings=as_extracted(settings, extraction))
+    cohort = replace(cohort, settings=as_extracted(settings, extraction))
+    return with_site(cohort) if cohort.predicts_across_subjects else cohort
 
 
 def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
@@ -303,7 +309,7 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
 
 def _with_chosen_visits(cohort: Cohort) -> Cohort:
     """Settle how sessions are used, and apply the filters that go by the visits' phenotypes."""
-    predicts = cohort.kind not in (AnalysisKind.TIMESERIES, AnalysisKind.DECOMPOSITION)
+    predicts = cohort.predicts_across_subjects
     if not predicts and (
         cohort.settings.sessions not in (None, "average") or TABLE in cohort.files
     ):

@@ -141,6 +141,8 @@ def check_design(settings: Settings) -> None:
     design = StudyDesign.of(settings)
     if design.unit == "run" and not design.within_scans:
         raise UsageError("--cv-unit run is for --decode: a subject's runs make one sample.")
+    if settings.harmonize != "none" and not settings.site:
+        raise UsageError("--harmonize needs --site, the column that names the sites.")
     if design.unit == "site" and not settings.site:
         raise UsageError("--cv-unit site needs --site, the column that names the sites.")
     if settings.pair and design.unit in ("site", "run"):

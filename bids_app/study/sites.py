@@ -1,16 +1,39 @@
 """The column that stands for the site when ``--site`` is not given."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bids_app.core.errors import DataError, UsageError, join_names
+from bids_app.core.progress import log
 from bids_app.inputs.phenotypes import Phenotypes
 from bids_app.inputs.vocabulary import meaning_of, names_site_or_scanner
 
-#: Those without a site are left out, which must not happen to many unasked.
+if TYPE_CHECKING:
+    from bids_app.study.cohort import Cohort
+
+#: A column that fewer subjects have does not say where the study took place.
 MIN_SHARE_KNOWN = 0.9
+NO_SITE = "none"
+
+
+def with_site(cohort: Cohort) -> Cohort:
+    """The cohort with ``--site`` settled: as given, none, or the column that is named like one."""
+    settings, phenotypes = cohort.settings, cohort.sample_phenotypes
+    if settings.site:
+        is_none = settings.site.casefold() == NO_SITE
+        return replace(cohort, settings=settings.updated(site=None)) if is_none else cohort
+    named = [name for name in (settings.target, *settings.targets) if name and phenotypes.has(name)]
+    targets = {column for name in named for column in phenotypes.base_columns(name)}
+    if not (site := default_site(phenotypes, cohort.sample_ids, targets)):
+        return cohort
+    log.info(f"Sites are told by '{site}'. --site changes that.")
+    return replace(cohort, settings=settings.updated(site=site, site_was_found=True))
 
 
 def default_site(

@@ -219,12 +219,12 @@ def define_study(cohort: Cohort, model: ModelTarget | None = None) -> Study:
 
 
 def _grouping_columns(cohort: Cohort) -> tuple[Cohort, dict[str, str]]:
-    """The columns of ``site``, ``pair`` and ``family`` that are used. Training needs the first two
-    to be known."""
+    """The columns of ``site``, ``pair`` and ``family`` that are used. Training needs a pair, and a
+    site that was asked for, to be known."""
     settings = cohort.settings
     is_paired = cohort.design.unit == "pair" and not settings.match
     pair = (settings.pair or "pair") if is_paired else None
-    for name in filter(None, (settings.site, pair)):
+    for name in filter(None, (None if settings.site_was_found else settings.site, pair)):
         values = cohort.sample_phenotypes.categories(name)
         if not cohort.design.external:
             cohort = cohort.without(values.index[values == ""], f"{name} is missing")

@@ -66,6 +66,12 @@ def partial_association(
     return Estimate(float(safe_divide(products.sum(), norms.prod())), p=p)
 
 
+def with_gain_p(gain: Estimate, p: float | None) -> Estimate:
+    """A gain with the p of ``partial_association``. Information that the combined model turned into
+    no gain is no added value."""
+    return Estimate(gain.value, gain.ci, p if p is None or gain.value > 0 else max(p, 0.5))
+
+
 def _held_constant(baseline: Array | None, table: Array, most: int) -> Array:
     """An orthonormal basis ``(rows, k)``: a constant, the table, and a cubic in its own score."""
     columns = principal_components(table)[:, :most]

@@ -27,8 +27,6 @@ def model_class(settings: Settings) -> type[Learner]:
 
 def check_settings(settings: Settings) -> None:
     """Refuse incompatible options, before any data is read."""
-    if settings.harmonize != "none" and not settings.site:
-        raise UsageError("--harmonize needs --site, the column that names the sites.")
     if settings.graph_structure and (settings.sessions == "change" or len(settings.task) > 1):
         raise UsageError("--graph-structure describes one task, and no change between visits.")
     if model_class(settings).input_kind != "matrix":

@@ -62,6 +62,11 @@ class Evaluation:
         return len(self.scores.values)
 
     @property
+    def n_folds(self) -> int | None:
+        """The folds of each repeat; None for a test set."""
+        return self.splits[-1].fold + 1 if len(self.splits) > 1 else None
+
+    @property
     def chance(self) -> dict[str, float]:
         """Each tested metric's mean under the permutations; empty without any.
 

@@ -91,16 +91,21 @@ def resample_metrics(
     target: Target, labels: Array, repeats: Scores, table: Table, seed: int
 ) -> dict[str, Array]:
     """Each metric ``(repeats, 1 + RESAMPLES)``: as observed, then with the units resampled."""
-    units = encode_labels(table["unit"])
-    n_units = units.max() + 1
-    rng = np.random.default_rng([seed, BOOTSTRAP])
-    counts = rng.multinomial(n_units, np.full(n_units, 1 / n_units), RESAMPLES)
-    weights = np.vstack([np.ones(n_units), counts])[:, units]
+    weights = resampling_weights(table["unit"], seed)
     measured = [
         compute_metrics(target, labels[None], scores[None], weights, table.get("site"))
         for scores in repeats
     ]
     return {name: np.array([metrics[name] for metrics in measured]) for name in measured[0]}
+
+
+def resampling_weights(units: Array, seed: int) -> Array:
+    """How often each row counts ``(1 + RESAMPLES, rows)``: once, then as its unit is drawn."""
+    units = encode_labels(units)
+    n_units = units.max() + 1
+    rng = np.random.default_rng([seed, BOOTSTRAP])
+    counts = rng.multinomial(n_units, np.full(n_units, 1 / n_units), RESAMPLES)
+    return np.vstack([np.ones(n_units), counts])[:, units]
 
 
 def _sample_sizes(name: str, labels: Array, units: Array, target: Target) -> Array:

@@ -16,6 +16,7 @@ from bids_app.core.arrays import Array
 from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.progress import log, track
 
+ALPHA = 0.05
 DEFAULT_PERMUTATIONS = 1000
 #: Where the default costs more than ``BUDGET`` nanoseconds, the first of these that does not.
 FEWER_PERMUTATIONS = (499, 199, 99)

@@ -36,6 +36,7 @@ from bids_app.study.cohort import Cohort
 from bids_app.study.likeness import find_alike
 from bids_app.study.predictors import is_target_at_these_visits
 from bids_app.study.screening import require_few_excluded
+from bids_app.study.sites import with_site
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import evaluate_test_set
@@ -47,7 +48,7 @@ def external_cohort(given: Settings) -> Cohort:
     model = load_model(given.apply)
     settings = adopt_model_settings(model, given)
     warn_of_overruled(model, given)
-    cohort = cohort_for(model, settings)
+    cohort = with_site(cohort_for(model, settings))
     check_columns(model, renaming_for(model, settings), cohort.phenotypes)
     return cohort
 

@@ -1,9 +1,11 @@
 """The audit of one of many targets: the same flags as its full audit, without the other figures."""
 
+from dataclasses import replace
+
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.validation.audit.confounders import find_confounders
-from bids_app.validation.audit.explanation import ConfounderTest, judge_confounders
 from bids_app.validation.audit.solver import predict_from_confounders
+from bids_app.validation.audit.verdicts import ConfounderTest, judge_confounders
 from bids_app.validation.metrics import Scores
 
 
@@ -11,15 +13,11 @@ def screen_confounders(outcome: StudyOutcome) -> dict[str, ConfounderTest]:
     """Test each confounder's relation to the target, and examine further those that have one."""
     study, problem = outcome.study, outcome.problem
     confounders, rows = find_confounders(study, outcome.samples), study.rows_in("cv")
-    values = {name: confounder.values[rows] for name, confounder in confounders.items()}
+    confounders = {name: replace(c, values=c.values[rows]) for name, c in confounders.items()}
 
     def alone(name: str) -> Scores:
-        own = {name: values[name]}
+        own = {name: confounders[name].values}
         return predict_from_confounders(study.target, problem.labels, own, problem.splits).single[0]
 
     table, scores = problem.samples.table, outcome.cv.scores
-    verdicts = judge_confounders(study, problem.labels, table, values, scores, alone, screen=True)
-    return {
-        name: ConfounderTest(confounders[name].kind, v.alone, v.p_target, v.p_partial, v.flagged)
-        for name, v in verdicts.items()
-    }
+    return judge_confounders(study, problem.labels, table, confounders, scores, alone, screen=True)

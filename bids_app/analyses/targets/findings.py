@@ -36,12 +36,13 @@ from bids_app.outputs.records import digest
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.reports.wording import is_known
 from bids_app.study.study import Study
-from bids_app.validation.audit.explanation import COLUMNS, Audit, ConfounderTest
-from bids_app.validation.audit.solver import ALPHA
+from bids_app.validation.audit.explanation import Audit
+from bids_app.validation.audit.verdicts import COLUMNS, ConfounderTest
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.intervals import interval_columns
 from bids_app.validation.metrics import ranking_metric
+from bids_app.validation.permutation import ALPHA
 from bids_app.validation.statistics import false_discovery_rates
 
 NOT_AUDITED = "not audited"
@@ -62,7 +63,7 @@ TARGET_COLUMNS = {
 }
 AUDIT_COLUMNS = COLUMNS | {
     name: f"{COLUMNS[name]} Also n/a where it could not change the flag."
-    for name in ("alone", "p_partial")
+    for name in ("alone", "remaining", "p_partial")
 }
 
 

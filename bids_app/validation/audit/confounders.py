@@ -125,7 +125,7 @@ def find_confounders(study: Study, samples: Samples) -> dict[str, Confounder]:
             if _can_be_tested(study, candidate.values) and _is_new(candidate, found.values()):
                 found[name] = candidate
     if "session" in study.rows and not study.design.classifies_visits:
-        visit = Confounder("visit", study.rows["session"].to_numpy(str))
+        visit = Confounder("visit", samples.table["session"])
         found |= {"session": visit} if is_informative(visit.values) else {}
     for name, values in missing_data(samples.blocks).items():
         if is_informative(values):

@@ -4,7 +4,7 @@ A confounder is one value for each row: floats with NaN, or strings with "" for 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,34 +25,13 @@ PERMUTATIONS = 999
 #: Rounds of swaps between the observed order and a conditional copy (Berrett et al., 2020).
 SWAP_ROUNDS = 50
 MIN_ROWS = 6
-#: A confounder is flagged if it is related to the target and the predictions depend on it, both at
-#: ``ALPHA``. The second test is weak where the relation is strong, so a strong one is enough:
-#: by metric, pairs of the largest p and the least score of the confounder alone.
-ALPHA = 0.05
-STRONG = {"auc": ((0.005, 0.6), (ALPHA, 0.9)), "r": ((0.005, 0.2), (ALPHA, 0.7))}
+MIN_ROWS_FOR_CURVE = 40
+#: In a test, a U-shape's variance counts for this much beside a trend's, which is more common.
+CURVE_WEIGHT = 0.5
 #: The ridge penalty on standardised confounders, in rows: enough for rare categories, no more.
 PENALTY = 1.0
 #: James-Stein shrinkage keeps at least this share of the weights.
 MIN_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class ConfounderTests:
-    """A confounder's own cross-validated AUC or r, and the p of its two tests; NaN if untested."""
-
-    metric: str
-    alone: float
-    p_target: float
-    p_partial: float
-
-    @property
-    def drives_predictions(self) -> bool:
-        return self.p_partial <= ALPHA
-
-    @property
-    def flagged(self) -> bool:
-        strong = any(self.p_target <= p and self.alone >= least for p, least in STRONG[self.metric])
-        return strong or (self.p_target <= ALPHA and self.drives_predictions)
 
 
 def is_known(values: Array) -> Array:
@@ -100,16 +79,16 @@ def _shuffles(blocks: Array, rng: np.random.Generator) -> Array:
 
 
 def _variance_p(responses: Array, confounder: Array, orders: Array) -> float:
-    """The p of the variance in ``responses`` that the confounder explains: by its ranks, or by
-    its categories' means."""
+    """The p of the variance in ``responses`` that the confounder explains: by a trend or a U-shape
+    in its ranks, or by its categories' means."""
     centred, numeric = responses - responses.mean(axis=0), confounder.dtype.kind == "f"
-    values = _uniform_ranks(confounder) if numeric else encode_labels(confounder)
+    values = _trend_and_curve(confounder) if numeric else encode_labels(confounder)
 
     def explained_variance(batch: range) -> dict[str, Array]:
-        copies = values[orders[batch]]
         if numeric:
-            explained = ((copies @ centred) ** 2).sum(axis=1)
+            explained = ((values[:, orders[batch]] @ centred) ** 2).sum(axis=(0, 2))
         else:
+            copies = values[orders[batch]]
             sizes = np.bincount(values)
             cells = (copies + len(sizes) * np.arange(len(copies))[:, None]).ravel()
             sums = (np.bincount(cells, np.tile(column, len(copies))) for column in centred.T)
@@ -120,6 +99,14 @@ def _variance_p(responses: Array, confounder: Array, orders: Array) -> float:
     return null.p_value("explained")
 
 
+def _trend_and_curve(values: Array) -> Array:
+    """The ranks' linear and quadratic terms ``(2, rows)``, the second down-weighted."""
+    ranks = _uniform_ranks(values)
+    basis, triangle = np.linalg.qr(ranks[:, None] ** np.arange(3))
+    # Two distinct values have no curve.
+    return basis.T[1:] * (np.abs(triangle.diagonal()[1:, None]) > 1e-9) * [[1], [CURVE_WEIGHT**0.5]]
+
+
 def _cpt_orders(labels: Array, confounder: Array, rng: np.random.Generator) -> Array:
     """Row orders for the conditional permutation test (CPT), given a numeric target.
 
@@ -127,7 +114,7 @@ def _cpt_orders(labels: Array, confounder: Array, rng: np.random.Generator) -> A
     given the target assigns. The rounds lead backwards from the observed order to a hub, and from
     there forwards to each copy, which makes the copies and the observed order exchangeable.
     """
-    n, basis = len(labels), _splines(labels)
+    n, basis = len(labels), rank_splines(labels)
     if confounder.dtype.kind == "f":
         values = _uniform_ranks(confounder)
         expected = basis @ np.linalg.lstsq(basis, values)[0]
@@ -158,9 +145,9 @@ def _cpt_orders(labels: Array, confounder: Array, rng: np.random.Generator) -> A
     return np.vstack([np.arange(n), *(swapped(hub.repeat(w, axis=1), rounds).T for w in widths)])
 
 
-def _splines(labels: Array) -> Array:
-    """An orthonormal basis of cubic splines in the target's ranks; more rows get more knots."""
-    x = _uniform_ranks(labels)[:, None]
+def rank_splines(values: Array) -> Array:
+    """An orthonormal basis of cubic splines in some values' ranks; more rows get more knots."""
+    x = _uniform_ranks(values)[:, None]
     knots = np.linspace(0, 1, 2 + min(len(x) // 50, 5))[1:-1]
     terms = np.hstack([x ** np.arange(4 if len(x) >= 20 else 2), (x - knots).clip(0) ** 3])
     vectors, lengths, _ = np.linalg.svd(terms, full_matrices=False)
@@ -233,15 +220,11 @@ def _predict_fold(
 
 
 def _design(values: Array) -> Array:
-    categories = None if values.dtype.kind == "f" else sorted(set(values.tolist()) - {""})
-    return encode_design({"unit": values, "confounder": values}, {"confounder": categories})
-
-
-def combine_with_brain(target: Target, confounders: Scores, brain: Scores) -> Scores:
-    """Add the confounders' and the brain's scores. No weights are fitted, as the held-out scores of
-    one fold have seen the labels of the others."""
-    if target.numeric:
-        added = confounders.values + brain.deviation[..., None]
-        return Scores(added, training_mean=confounders.training_mean)
-    assert brain.probabilities is not None
-    return Scores(confounders.values + np.log(brain.probabilities.clip(1e-12)))
+    """A category's indicators, or a number and, for a U-shape, its distance from the middle."""
+    if values.dtype.kind != "f":
+        categories = sorted(set(values.tolist()) - {""})
+        return encode_design({"unit": values, "confounder": values}, {"confounder": categories})
+    known = values[is_known(values)]
+    if len(known) < MIN_ROWS_FOR_CURVE:
+        return values[:, None]
+    return np.column_stack([values, np.abs(values - np.median(known))])

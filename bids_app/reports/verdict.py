@@ -1,0 +1,42 @@
+"""Whether a result beats chance: its one test and its interval must both say so."""
+
+from enum import Enum, auto
+
+from bids_app.core.findings import Estimate
+from bids_app.reports.wording import fixed, is_known
+from bids_app.validation.permutation import ALPHA
+
+
+class Verdict(Enum):
+    BETTER = auto()
+    #: Either p or the interval says that it is better than chance, and the other does not.
+    BORDERLINE = auto()
+    NOT_SHOWN = auto()
+    UNTESTED = auto()
+
+
+def nominal_chance(metric: str) -> float:
+    """What guessing gives, for an AUC or an r."""
+    return 0.5 if metric.endswith("auc") else 0.0
+
+
+def judge(result: Estimate, chance: float) -> Verdict:
+    if result.p is None or not is_known(result.p):
+        return Verdict.UNTESTED
+    # Judged as printed, so that no "0.50 to 0.67" is called better than 0.50.
+    agreeing = (result.p <= ALPHA) + bool(result.ci and round(result.ci[0], 2) > round(chance, 2))
+    return (Verdict.NOT_SHOWN, Verdict.BORDERLINE, Verdict.BETTER)[agreeing]
+
+
+def verdict_in_words(result: Estimate, chance: float) -> str:
+    level = f"chance ({fixed(chance)})"
+    match judge(result, chance):
+        case Verdict.BETTER:
+            return f"better than {level}"
+        case Verdict.BORDERLINE if result.p is not None and result.p <= ALPHA:
+            return f"which is borderline: p is at most {ALPHA}, but the interval includes {level}"
+        case Verdict.BORDERLINE:
+            return f"which is borderline: the interval lies above {level}, but p is over {ALPHA}"
+        case Verdict.NOT_SHOWN:
+            return f"not shown to be better than {level}"
+    return "untested against chance"
