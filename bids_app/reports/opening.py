@@ -246,7 +246,8 @@ def _confounding(results: Results, flagged: str) -> str:
     audit = replace(audit, adjusted=adjusted)
     if not audit.is_separable:
         return f"{doubt}: these data cannot tell that from {part.study.target.name}"
-    remains = f"among subjects who are alike in that, {metric_name(metric)} was {estimate(replace(adjusted, p=None))}"
+    figure = estimate(replace(adjusted, p=None))
+    remains = f"among subjects who are alike in that, {metric_name(metric)} was {figure}"
     if audit.is_harmless_to(added_here.brain if added_here else result):
         return f"the target goes with {flagged}, but that does not explain the result: {remains}"
     if judge(adjusted, nominal_chance(metric)) is Verdict.BETTER:

@@ -71,7 +71,7 @@ class Audit(MetricsSection):
     parts: "dict[str, Audit] | None" = None
 
     def is_harmless_to(self, result: Estimate) -> bool:
-        """Whether a result keeps its size among subjects who are alike in the flagged confounders."""
+        """Whether a result keeps its size once it is adjusted."""
         adjusted = self.adjusted
         return bool(adjusted and self.is_separable and result.value - adjusted.value < LEAST_DROP)
 
