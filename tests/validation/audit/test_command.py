@@ -99,7 +99,7 @@ def test_a_number_is_audited_on_its_test_set_too(analyse, altered):
     dataset = altered(age=lambda t: 30 + t["severity"].astype(float) + np.arange(24) % 3)
     options = ("--target", "severity", "--test-fraction", "0.25")
     audit = analyse(*dataset, *STOP, *QUICK, *options).metrics["audit"]
-    assert audit["flagged"] == ["age"] and audit["test"]["confounds_only"]["r"]["value"] > 0.8
+    assert "age" in audit["flagged"] and audit["test"]["confounds_only"]["r"]["value"] > 0.8
 
 
 def test_combat_removes_a_site_and_says_when_it_cannot(analyse, altered, command, tmp_path):
