@@ -17,6 +17,7 @@ from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.progress import log, track
 from bids_app.validation.metrics import LOSSES
 
+ALPHA = 0.05
 DEFAULT_PERMUTATIONS = 1000
 #: Where the default costs more than ``BUDGET`` nanoseconds, the first of these that does not.
 FEWER_PERMUTATIONS = (499, 199, 99)
