@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.calibration import failures, run_cell
 from benchmarks.calibration_cells import CELLS, Cell
+from benchmarks.calibration_data import is_available
 from bids_app.registry import MODELS
 
 
@@ -16,9 +17,15 @@ def test_ridge_is_calibrated_for_classes_and_numbers():
     assert failures({cell.name: run_cell(cell, 60, 30) for cell in cells}) == []
 
 
+def test_noise_that_rises_with_a_skewed_target_is_no_prediction():
+    cell = Cell("ridge", "test set", 60, "number", "skewed with rising noise")
+    assert failures({cell.name: run_cell(cell, 200, 20)}) == []
+
+
 @pytest.mark.slow
 def test_every_small_cell_is_calibrated():
-    results = {cell.name: run_cell(cell, 40, 20) for cell in CELLS if cell.n <= 40}
+    small = [cell for cell in CELLS if cell.n <= 40 and is_available(cell.data)]
+    results = {cell.name: run_cell(cell, 40, 20) for cell in small}
     pooled = {
         kind: {
             "datasets": sum(one[kind]["datasets"] for one in results.values()),

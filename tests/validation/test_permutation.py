@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bids_app.validation.permutation import (
+    STATISTIC,
     NullDistribution,
     choose_n_permutations,
     max_statistic_test,
@@ -17,6 +18,18 @@ def test_a_sequential_test_stops_at_the_twentieth_exceedance():
     )
     assert (whole.n_permutations, whole.p_value("auc")) == (1000, 501 / 1001)
     assert (stopped.n_permutations, stopped.p_value("auc")) == (40, 20 / 40)
+
+
+def test_a_sequential_test_stops_by_its_statistic_alone():
+    large, small = np.r_[0.5, np.tile([0.4, 0.6], 500)], np.r_[1.0, np.zeros(1000)]
+
+    def count(tested, recorded):
+        def statistics_of(batch):
+            return {"auc": recorded[batch], STATISTIC: tested[batch]}
+
+        return permutation_test(statistics_of, 1000, sequential=True).n_permutations
+
+    assert (count(large, small), count(small, large)) == (40, 1000)
 
 
 def test_an_error_is_better_when_it_is_smaller():
