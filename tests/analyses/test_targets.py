@@ -254,9 +254,9 @@ def test_what_cannot_work_is_refused_before_fitting(dataset, tmp_path, capsys, o
 
 def test_the_audit_flags_a_confounded_target_and_tells_what_it_did_not_check(dataset, analyse):
     analysis = analyse(*dataset, "--target", "patchy", "noise1", "--audit", "drive", *QUICK)
-    assert targets(analysis)["flagged"].tolist() == ["drive", "none"]
+    assert targets(analysis)["flagged"].tolist() == ["group, drive", "none"]
     assert any("confounded by drive for 1 target" in w for w in analysis.metrics["warnings"])
-    options = ("--target", "age", "drive", "--include", "sex=F", *QUICK)
+    options = ("--target", "age", "drive", "--include", "sex=F", "group=patient", *QUICK)
     assert targets(analyse(*dataset, *options)).loc["age", "flagged"] == "not audited"
 
 
