@@ -36,7 +36,7 @@ def test_with_sites_the_result_has_the_figure_within_them(cohort, analyse):
     metrics = analyse(*cohort, "--site", "site", *QUICK).metrics
     result = opening(results_of(metrics))["Result"]
     assert f"AUC within sites was {metrics['cv']['within_site_auc']['value']:.2f}" in result
-    assert "chance (0.50)" not in result
+    assert f"chance ({metrics['chance']['cv']['auc']:.2f})" in result
 
 
 def test_a_correlation_comes_with_the_variance_that_is_explained(cohort, analyse):
@@ -52,6 +52,7 @@ def test_pairs_that_were_not_tested_did_not_fail(cohort, analyse):
 def test_motion_counts_as_checked_under_any_name(cohort, analyse):
     metrics = analyse(*cohort, *QUICK).metrics
     confounders = metrics["audit"]["confounders"]
+    del metrics["audit"]["not_checked"]  # As in format 1.
     confounders["func_mean_fd"] = confounders.pop("mean_fd")
     assert "head motion was not checked" not in opening(results_of(metrics))["Threats"]
     del confounders["func_mean_fd"]
@@ -79,8 +80,7 @@ def test_a_single_pair_has_its_figure_on_the_group_page(cohort, analyse):
     analysis = analyse(*cohort, "--pairwise", "--conditions", "go", *QUICK)
     (test,), out = analysis.metrics["tests"], analysis.folder.parents[1]
     assert redraw(out, "group") == 0
-    accuracy = test["cv"]["balanced_accuracy"]["value"]
-    assert f"Balanced accuracy {accuracy:.2f}" in words(out / "group.html")
+    assert f"AUC {test['cv']['auc']['value']:.2f}" in words(out / "group.html")
 
 
 @pytest.mark.parametrize(

@@ -34,22 +34,31 @@ def contents(root):
 
 
 def test_the_opening_gives_the_question_the_result_and_the_threats(reported):
-    score = Analysis(reported / "group/a").metrics["cv"]["balanced_accuracy"]
+    score = Analysis(reported / "group/a").metrics["cv"]["auc"]
     text = words(reported / ANALYSIS)
     assert f"In 14 subjects, group (7 {FORMULA}, 7 {MARKUP}) was predicted from task" in text
     interval = "{:.2f} to {:.2f}".format(*score["ci"])
-    assert f"accuracy was {score['value']:.2f} (95% CI {interval}, p = {score['p']:.2g})" in text
+    assert f"AUC was {score['value']:.2f} (95% CI {interval}, p = {score['p']:.2g})" in text
     assert "there was no independent test set" in text
 
 
 @pytest.mark.parametrize(
-    ("p", "verdict"),
-    [(0.01, "), better than chance"), (0.051, "not shown to be better"), (None, "untested")],
+    ("p", "low", "verdict"),
+    [
+        (0.01, 0.6, "), better than chance"),
+        (0.01, 0.502, "borderline: p is at most 0.05, but the interval includes chance"),
+        (0.051, 0.6, "borderline: the interval lies above chance"),
+        (0.051, 0.4, "not shown to be better"),
+        (None, 0.6, "untested"),
+    ],
 )
-def test_the_verdict_follows_p(reported, p, verdict):
+def test_the_verdict_follows_p_and_the_interval(reported, p, low, verdict):
     metrics = Analysis(reported / "group/a").metrics
-    metrics["cv"]["balanced_accuracy"]["p"] = p
-    metrics["audit"]["flagged"] = ["mean_fd", "site"]
+    metrics["cv"]["auc"] |= {"p": p, "ci": [low, 1.0]}
+    metrics["audit"] |= {
+        "flagged": ["mean_fd", "site"],
+        "adjusted": {"value": 0.5, "ci": [0.3, 0.7], "p": 0.5},
+    }
     sentences = opening(results_of(metrics))
     assert verdict in sentences["Result"]
     assert sentences["Threats"].startswith("The prediction may rest on head motion and site")

@@ -81,7 +81,7 @@ class Comparable:
 
 def corrected_alpha(n_confounders: int) -> float:
     """Bonferroni's level, but one that the permutations can still reach."""
-    return max(ALPHA / n_confounders, 2 / (PERMUTATIONS + 1))
+    return max(ALPHA / max(n_confounders, 1), 2 / (PERMUTATIONS + 1))
 
 
 def judge_confounders(

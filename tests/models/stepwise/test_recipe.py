@@ -175,7 +175,7 @@ def test_odd_columns_do_not_stop_the_characteristics(study, analyse, tmp_path):
         (("--match", "severity"), 65, "--caliper"),
         (("--match", "sex", "--caliper", "sex=1"), 64, "numeric --match column"),
         (("--correlate", "srrt"), 64, "Did you mean 'ssrt'"),
-        (("--site-transfer",), 64, "needs --site"),
+        (("--site-transfer", "--site", "none"), 64, "needs --site"),
         (("--model", "stepwise-lda", "--stepwise-enter", "0.3"), 64, "--stepwise-stay"),
     ],
 )

@@ -29,7 +29,7 @@ def altered(cohort, tmp_path):
     ("planted", "name", "remedy"),
     [
         ({"motion": 0.2}, "mean_fd", "--covariates mean_fd"),
-        ({"site_bias": 0.85, "site_effect": 0.6}, "site", "--site site"),
+        ({"site_bias": 0.85, "site_effect": 0.6}, "site", "AUC within sites"),
     ],
 )
 def test_groups_that_differ_only_by_a_confounder_are_flagged(
@@ -87,7 +87,7 @@ def test_odd_columns_are_audited_or_skipped(analyse, altered):
     audit = result.metrics["audit"]
     assert audit["flagged"] == ["site", "severity"]
     assert set(audit["confounders"]) == {"site", "severity", "motion", "mean_fd"}
-    assert "cannot tell the two apart" in result.metrics["warnings"][0]
+    assert "cannot tell the two apart" in " ".join(result.metrics["warnings"])
 
 
 def test_decoding_cannot_be_confounded_by_a_subject(analyse, cohort):
@@ -108,7 +108,8 @@ def test_combat_removes_a_site_and_says_when_it_cannot(analyse, altered, command
     result = analyse(*dataset, *STOP, *QUICK, *combat, "--site", "site", "--cv-unit", "site")
     assert result.metrics["harmonize"]["unseen_sites"] == ["north", "south"]
     assert "left as they are" in result.metrics["warnings"][0] and result.value("auc") > 0.9
-    assert "--site" in command(dataset[0], tmp_path / "out", "group", *combat, expect=64).err
+    without = (*combat, "--site", "none", "--features-dir", dataset[1])
+    assert "--site" in command(dataset[0], tmp_path / "out", "group", *without, expect=64).err
 
 
 def test_analyses_on_the_same_folds_are_compared(command, cohort, tmp_path):
@@ -128,7 +129,7 @@ def test_analyses_on_the_same_folds_are_compared(command, cohort, tmp_path):
 
 
 def test_the_learning_curve_ends_at_the_result(analyse, cohort):
-    result = analyse(*cohort, *QUICK, "--learning-curve")
+    result = analyse(*cohort, *QUICK, "--learning-curve", "--site", "none")
     curve = result.table("learning")
     assert curve["value"].iloc[-1] == pytest.approx(result.value("auc"))
     np.testing.assert_allclose(curve["n_train"], 19.2 * curve["share"], atol=1.5)

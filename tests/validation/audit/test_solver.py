@@ -34,11 +34,12 @@ def test_confounders_alone_score_as_scikit_learn_does():
     splits, named = ResamplingPlan().splits({"unit": np.arange(300)}), {"a": x[:, 0], "b": x[:, 1]}
     train, test = splits[0].train, splits[0].test
     jointly, _, (first, _) = predict_from_confounders(CLASSES, labels, named, splits)
-    for ours, own in ((jointly, x), (first, x[:, :1])):
+    x = np.hstack([x, np.abs(x - np.median(x, axis=0))])
+    for ours, own in ((jointly, x), (first, x[:, ::2])):
         theirs = LinearDiscriminantAnalysis(priors=[0.5, 0.5]).fit(own[train], labels[train])
         odds = theirs.decision_function(own[test])
         np.testing.assert_allclose(np.diff(ours.values[0, test])[:, 0], odds, rtol=0.03, atol=0.01)
-    y = x.sum(axis=1) + rng.normal(size=300)
+    y = x[:, :2].sum(axis=1) + rng.normal(size=300)
     theirs = make_pipeline(StandardScaler(), Ridge(1)).fit(x[train], y[train]).predict(x[test])
     np.testing.assert_allclose(
         predict_from_confounders(NUMBER, y, named, splits).joint.values[0, test, 0], theirs
