@@ -33,6 +33,11 @@ class Fitted:
     parts: Mapping[str, "Fitted"] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        """A classifier's ``Prediction.thresholds``."""
+        return self.params.get("thresholds", {})
+
     def without_arrays(self) -> "Fitted":
         parts = {name: part.without_arrays() for name, part in self.parts.items()}
         return replace(self, arrays={}, parts=parts)
@@ -110,12 +115,16 @@ class Prediction:
         Further columns for ``predictions.tsv``.
     parts : mapping of str to Prediction
         The predictions of the models that this one combines.
+    thresholds : mapping of str to float
+        Of two classes, by specificity in per cent: the second score less the first, above which a
+        sample is positive. Set on the training rows, and absent from models saved without them.
     """
 
     scores: Array
     probabilities: Array | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)
     parts: Mapping[str, "Prediction"] = field(default_factory=dict)
+    thresholds: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -139,7 +148,7 @@ class Learner(ABC):
     closed_form : bool
         Whether permutations cost so little that every repeat can be permuted.
     calibrated : bool
-        Whether ``predict`` gives trustworthy probabilities; if not, an inner loop adds them.
+        Whether ``predict`` gives sound probabilities and thresholds; if not, an inner loop does.
     automatic_top_k : (limit, k) or None
         Without ``--top-k``, keep the ``k`` best features if there are more than ``limit``.
     """
@@ -222,7 +231,8 @@ class LinearLearner(Learner):
             for name, block in samples.blocks.items()
         )
         slope = fitted.arrays.get("slope")
-        return Prediction(scores, None if slope is None else softmax(slope * scores))
+        probabilities = None if slope is None else softmax(slope * scores)
+        return Prediction(scores, probabilities, thresholds=fitted.thresholds)
 
 
 class SubsetFit(ABC):

@@ -101,6 +101,7 @@ class _Params(_Strict):
     variables: list[NonNegativeInt] = []
     choice: str = ""
     slope: float = 0.0
+    thresholds: dict[Annotated[str, Field(pattern=r"^\d\d$")], float] = {}
     gain: float = 0.0
     variance: NonNegativeFloat = 0.0
     n: PositiveInt = 1

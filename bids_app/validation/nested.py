@@ -12,6 +12,7 @@ from bids_app.core.samples import Samples
 from bids_app.features.preparation import Centre, RemoveCovariates
 from bids_app.models.calibration import fit_calibration_slope
 from bids_app.models.covariates import is_adjusted
+from bids_app.models.thresholds import fit_thresholds
 from bids_app.validation.cross_validation import Problem, held_out_scores
 from bids_app.validation.metrics import Scores, compute_metrics
 from bids_app.validation.pipeline import Pipeline
@@ -40,7 +41,8 @@ def refitted_pipeline(learner: Learner, train: Samples) -> Pipeline:
 
 @dataclass(frozen=True)
 class Calibrated(Learner):
-    """Adds probabilities to a classifier, from its held-out scores. The scores stay as they are."""
+    """Adds probabilities and thresholds to a classifier, from its held-out scores. The scores stay
+    as they are."""
 
     inner: Learner
     plan: ResamplingPlan
@@ -51,12 +53,13 @@ class Calibrated(Learner):
     def fit(self, train: Samples, labels: Array) -> Fitted:
         scores = inner_scores(self.inner, self.plan, train, labels[None]).values[0]
         fitted, slope = self.inner.fit(train, labels), fit_calibration_slope(scores, labels)
-        return replace(fitted, params={**fitted.params, "slope": slope})
+        thresholds = fit_thresholds(scores, labels, train)
+        return replace(fitted, params={**fitted.params, "slope": slope, **thresholds})
 
     def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
         prediction = self.inner.predict(fitted, samples)
         probabilities = softmax(fitted.params["slope"] * prediction.scores)
-        return replace(prediction, probabilities=probabilities)
+        return replace(prediction, probabilities=probabilities, thresholds=fitted.thresholds)
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.inner.score_permutations(train, permuted_labels, test)

@@ -12,6 +12,7 @@ from bids_app.core.arrays import Array, one_hot, reciprocal, safe_divide, softma
 from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.samples import TABLE, Samples
 from bids_app.models.calibration import balanced_weights, fit_calibration_slope
+from bids_app.models.thresholds import fit_thresholds
 from bids_app.validation.cross_validation import standardise_scores
 from bids_app.validation.nested import inner_scores
 from bids_app.validation.splits import INNER_FOLDS, ResamplingPlan
@@ -53,9 +54,10 @@ class Stacked(Learner):
                 params |= {"brain_offset": float(zero), "brain_gain": float(one - zero)}
         weights = self._weights(np.array(held_out), labels[None])[:, 0]
         params |= {f"{name}_weight": float(w) for name, w in zip(fits, weights, strict=True)}
+        combined = np.tensordot(weights, held_out, 1)[0]
         if not self.target.numeric:
-            params["slope"] = fit_calibration_slope(np.tensordot(weights, held_out, 1)[0], labels)
-        return Fitted(params, parts=fits)
+            params["slope"] = fit_calibration_slope(combined, labels)
+        return Fitted({**params, **fit_thresholds(combined, labels, train)}, parts=fits)
 
     def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
         params, baseline = fitted.params, fitted.params["baseline"]
@@ -68,7 +70,8 @@ class Stacked(Learner):
             for name, part in parts.items()
         )
         if not self.target.numeric:
-            return Prediction(scores, softmax(params["slope"] * scores), parts=parts)
+            probabilities = softmax(params["slope"] * scores)
+            return Prediction(scores, probabilities, parts=parts, thresholds=fitted.thresholds)
         # The brain's score on the scale that all folds share, as cross-validation would give it.
         score = params["brain_offset"] + params["brain_gain"] * parts[BRAIN].scores[:, 0]
         parts[BRAIN] = replace(parts[BRAIN], columns={**parts[BRAIN].columns, "score": score})

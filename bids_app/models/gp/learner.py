@@ -13,6 +13,7 @@ from bids_app.core.learning import Fitted, LinearLearner, Prediction
 from bids_app.core.samples import Samples, rows_by_unit
 from bids_app.models.calibration import fit_calibration_slope, signal_fraction
 from bids_app.models.gp.solver import Posterior, solve_classification, solve_regression
+from bids_app.models.thresholds import fit_thresholds
 
 #: Permutations are solved in batches, whose precision matrices hold at most this many values.
 VALUES_AT_ONCE = 2**22
@@ -137,11 +138,11 @@ class GaussianProcess(LinearLearner):
             "variance": float(solved.noise[i] * (variance - solved.site_variance[i]).mean()),
             "n": len(train),
         }
+        scores = self.target.as_scores(gain * latent.T) + duals.intercept[i]
         dependent = groups[-1].shape[1] > 1
         if dependent and self.gp_calibration == "auto" and not self.target.numeric:
-            scores = self.target.as_scores(gain * latent.T) + duals.intercept[i]
             arrays["slope"] = np.array(fit_calibration_slope(scores, labels))
-        return Fitted(params, arrays)
+        return Fitted({**params, **fit_thresholds(scores, labels, train)}, arrays)
 
     def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
         prediction = super().predict(fitted, samples)

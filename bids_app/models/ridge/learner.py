@@ -17,6 +17,7 @@ from bids_app.core.samples import RANK_TOLERANCE, Samples, Target, rows_by_unit
 from bids_app.models.calibration import fit_calibration_slope
 from bids_app.models.covariates import removed_basis, removed_design
 from bids_app.models.ridge.solver import RidgeSolution, Spectrum, family_mixes, solve
+from bids_app.models.thresholds import fit_thresholds
 
 #: A fold is fitted to its observed labels and then to their permutations, on the same spectra.
 _SPECTRA: WeakKeyDictionary[Samples, list[Spectrum]] = WeakKeyDictionary()
@@ -67,7 +68,10 @@ class Ridge(LinearLearner):
         arrays = {"weights": weights, "intercept": solution.intercept[0, 0]}
         if not self.target.numeric:
             arrays["slope"] = np.array(fit_calibration_slope(solution.held_out[0], labels))
-        return Fitted({"penalty": float(solution.penalty[0]), "families": mix}, arrays)
+        thresholds = fit_thresholds(solution.held_out[0], labels, train)
+        return Fitted(
+            {"penalty": float(solution.penalty[0]), "families": mix, **thresholds}, arrays
+        )
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.scores_and_held_out(train, permuted_labels, test)[0]
