@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bids_app.analyses.clinical.findings import describe_clinical_use
+from bids_app.analyses.clinical.forced_choice import with_forced_choice
+from bids_app.analyses.clinical.rates import CALL_COLUMNS, calls
 from bids_app.analyses.design_findings import (
     count_few_permutations,
     describe_few_permutations,
@@ -54,7 +57,16 @@ from bids_app.validation.evaluation import Evaluation, Outcome
 from bids_app.validation.pipeline import contrast_scores
 
 #: The metrics that the summary prints.
-SUMMARISED = ("auc", "within_site_auc", "balanced_accuracy", "r", "within_site_r", "r2", "mae")
+SUMMARISED: tuple[str, ...] = (
+    "auc",
+    "within_site_auc",
+    "balanced_accuracy",
+    "r",
+    "within_site_r",
+    "r2",
+    "mae",
+)
+SUMMARISED += ("forced_choice",)
 PREDICTION_COLUMNS = {
     "split": "cv: held out in cross-validation. test: the independent test set.",
     "repeat": "The repeat of the cross-validation, from 1.",
@@ -66,6 +78,7 @@ PREDICTION_COLUMNS = {
     "each fold's training subjects have the target's spread. r is computed from it.",
     "probability": "The probability of the positive class, at equal priors unless --prevalence "
     "was given.",
+    **CALL_COLUMNS,
 }
 
 
@@ -196,6 +209,7 @@ def describe_sites(unseen: Sequence[str]) -> Findings:
 
 def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> Findings:
     findings, target = Findings(), study.target
+    evaluations = {split: with_forced_choice(study, split, e) for split, e in evaluations.items()}
     cv, test = evaluations.get("cv"), evaluations.get("test")
     predictions = pd.concat([held_out_predictions(study, *pair) for pair in evaluations.items()])
     findings.tables["predictions"] = ResultTable(
@@ -249,6 +263,7 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     )
     findings.record(performance)
     findings.add(describe_prevalence(study.cohort.settings, target, evaluations[headline].metrics))
+    findings.add(describe_clinical_use(study, evaluations, performance))
     return findings
 
 
@@ -327,7 +342,7 @@ def prediction_columns(
         names = [f"probability_{name}" for name in target.classes]
         names = ["probability"] if len(names) == 2 else names
         columns |= dict(zip(names, probabilities.T[-len(names) :], strict=True))
-    return columns | dict(prediction.columns)
+    return columns | calls(prediction) | dict(prediction.columns)
 
 
 def held_out_predictions(study: Study, name: str, evaluation: Evaluation) -> pd.DataFrame:
@@ -344,7 +359,8 @@ def held_out_predictions(study: Study, name: str, evaluation: Evaluation) -> pd.
         }
         for split, prediction in zip(evaluation.splits, evaluation.predictions, strict=True)
     ]
-    table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    shared = [key for key in parts[0] if all(key in part for part in parts)]
+    table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in shared})
     table = table.sort_values(["repeat", "row"], ignore_index=True)
     identifiers = rows.iloc[table.pop("row")].drop(columns=["label", "unit"]).reset_index(drop=True)
     first = ["participant_id", "split"]

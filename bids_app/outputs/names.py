@@ -65,7 +65,7 @@ SUBJECT_TABLES = (
 )
 TABLES = {
     *SUBJECT_TABLES,
-    *("samples", "subjects", "characteristics", "confusion"),
+    *("samples", "subjects", "characteristics", "confusion", "decision"),
     *("accuracy", "tests", "comparison", "comparisons", "correlations", "correlated"),
     *("audit", "subgroups", "sitetransfer", "learning", "targets"),
     *(suffix for method in registry.all_methods() for suffix in method.tables),

@@ -28,7 +28,7 @@ from bids_app.outputs.names import (
     METHODS,
     report_path,
 )
-from bids_app.reports import maps, opening, participants, performance, robustness, tripod
+from bids_app.reports import clinical, maps, opening, participants, performance, robustness, tripod
 from bids_app.reports.methods import describe_methods
 from bids_app.reports.page import Block, Builder, Link, Notes, Page, Prose, Section, Table, build
 from bids_app.reports.performance import accuracy_of_parts, group_comparison, probabilities_by_group
@@ -88,7 +88,9 @@ def _layout(results: Results) -> Mapping[str, Sequence[Builder]]:
             performance.calibration,
             performance.null_distribution,
             *(builder for report in reports for builder in report.performance),
+            clinical.at_specificity,
             as_facts(Prevalence, "At the given prevalence"),
+            clinical.decision_curve,
             as_written("comparisons", "Against the other analyses on these folds"),
             as_written("subjects", "Each subject", folded=True),
             performance.sample_table,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bids_app import registry
+from bids_app.analyses.clinical.sections import AtSpecificity, DecisionCurve
 from bids_app.analyses.sections import AppliedModel, Question
 from bids_app.analyses.targets.sections import ManyTargets
 from bids_app.core.errors import counted, join_names
@@ -72,6 +73,22 @@ def _uses(parts: Sequence[Part]) -> str:
     return f"Used for {series(filter(None, uses))}{', in each part' if len(parts) > 1 else ''}."
 
 
+def _thresholds(part: Part) -> str:
+    if not (section := AtSpecificity.find(part.metrics)):
+        return ""
+    nominal = sorted({point.nominal for points in section.splits.values() for point in points})
+    levels = series(f"{level:.0%}" for level in nominal)
+    return f" Thresholds for {levels} specificity were set on training data alone."
+
+
+def _clinical_measures(part: Part) -> str:
+    words = " Sensitivity at a set specificity." if AtSpecificity.find(part.metrics) else ""
+    if curve := DecisionCurve.find(part.metrics):
+        prevalence = f"{100 * curve.prevalence:.3g}%"
+        words += f" Clinical utility: a decision curve at a prevalence of {prevalence}."
+    return words
+
+
 def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
     cohort, settings, part = results.cohort, results.settings, parts[0]
     target, site = (
@@ -103,12 +120,12 @@ def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
         "12d": f"Performance is also given within the levels of {site}."
         if site
         else "No site was named.",
-        "12e": f"{capital(measures)}, with 95% intervals.",
+        "12e": f"{capital(measures)}, with 95% intervals.{_clinical_measures(part)}",
         "12f": "The model was not updated.",
         "12g": "By the saved model, with fmripredict --apply.",
         "13": "No resampling; classes had equal priors." if classes else "Not applicable.",
         "14": subgroups,
-        "15": "A score, a probability and the class with the highest score."
+        "15": f"A score, a probability and the class with the highest score.{_thresholds(part)}"
         if classes
         else "A number.",
         "20a": f"{cohort.n_subjects} included and {left_out} left out; see Participants.",
@@ -159,7 +176,10 @@ def checklist(results: Results) -> Iterator[Table]:
         known |= _of_many(results.many_targets, part)
     if results.kind is AnalysisKind.EXTERNAL:
         known |= _of_applied(AppliedModel.read(results.metrics))
-    rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in ITEMS.items()]
+    items = dict(ITEMS)
+    if DecisionCurve.find(part.metrics):
+        items["12e"] = ITEMS["12e"][0], "Why this prevalence, and which thresholds are reasonable."
+    rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in items.items()]
     header = ("item", "topic", "known from the analysis", "for the author")
     yield Table("TRIPOD+AI checklist", SOURCE, header, rows, folded=True)
 

@@ -21,6 +21,7 @@ METRICS = {
     "within_site_auc": "AUC within sites",
     "sensitivity": "sensitivity",
     "specificity": "specificity",
+    "forced_choice": "forced-choice accuracy",
     "brier": "Brier score",
     "r": "r",
     "within_site_r": "r within sites",

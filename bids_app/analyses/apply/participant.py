@@ -21,6 +21,7 @@ from bids_app.analyses.apply.settings import (
     require_trained_template,
     warn_of_overruled,
 )
+from bids_app.analyses.clinical.rates import CALL_COLUMNS
 from bids_app.analyses.findings import PREDICTION_COLUMNS, describe_sites, prediction_columns
 from bids_app.core.errors import SOME_SUBJECTS_FAILED, UsageError, counted, join_names, suggestion
 from bids_app.core.findings import ResultTable
@@ -51,6 +52,7 @@ from bids_app.workflows.participant import run_participant_level
 
 _IDENTIFIERS = ["participant_id", "session", "run", "condition"]
 COLUMNS = {name: PREDICTION_COLUMNS[name] for name in ("predicted", "score", "probability")}
+COLUMNS |= CALL_COLUMNS
 COLUMNS["unlike_training"] = "How this subject is unlike the training data; n/a if in no way."
 
 

@@ -1,0 +1,1 @@
+"""Figures for the clinic: forced choice, sensitivity at a set specificity, and net benefit."""
