@@ -75,8 +75,8 @@ def decision_curve(results: Results) -> Iterator[Block]:
             verdicts.append(f" In {where}, {range_in_words(useful)}.")
     caption = (
         "True positives per subject, less false positives weighted by the threshold's odds, at the "
-        "given prevalence. The band is the 95% interval, which must clear both lines for the model "
-        "to beat them clearly. Values below the axis are drawn on it."
+        "given prevalence. The band is the 95% interval. The model beats both lines where the "
+        "band clears them, if it is better than chance. Values below the axis are drawn on it."
     )
     caption += "".join(verdicts) if len(results.parts) == 1 else ""
     folded = len(results.parts) > OPEN_PANELS

@@ -1,14 +1,17 @@
 """The decision curve (Vickers and Elkin, 2006) at the prevalence that the user gave."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bids_app.analyses.clinical.rates import has_both_classes, rates
 from bids_app.analyses.clinical.sections import DecisionCurve
+from bids_app.analyses.sections import Performance
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Findings, ResultTable
+from bids_app.reports.verdict import Verdict, judge, nominal_chance
 from bids_app.study.study import Study
 from bids_app.study.targets import at_prevalence, priors
 from bids_app.validation.evaluation import Evaluation
@@ -68,20 +71,31 @@ def useful_range(curve: pd.DataFrame) -> tuple[float, float] | None:
     return float(curve["threshold"].iloc[start]), float(curve["threshold"].iloc[stop - 1])
 
 
+def _beats_chance(performance: Performance, split: str) -> bool:
+    """By the study's verdict, or by the interval if there was no test. Of a hundred thresholds,
+    one may clear both lines where the model is no better than chance."""
+    metrics = performance.splits[split]
+    name = performance.headline_metric if performance.headline_metric in metrics else "auc"
+    result = replace(metrics[name], p=metrics[name].p or 0.0)
+    return (
+        judge(result, performance.chance_of(split, name) or nominal_chance(name)) is Verdict.BETTER
+    )
+
+
 def range_in_words(useful: tuple[float, float] | None) -> str:
     both = "both treating all and treating none"
     if useful is None:
-        return f"at no threshold probability does the model clearly beat {both}"
+        return f"at no threshold probability is the model shown to beat {both}"
     low, high = (f"{100 * end:.3g}%" for end in useful)
     span = f"a threshold probability of {low}"
     span = span if low == high else f"threshold probabilities from {low} to {high}"
-    return f"the model clearly beats {both} at {span}"
+    return f"the model beats {both} at {span}"
 
 
 def describe_decision_curve(
-    study: Study, evaluations: Mapping[str, Evaluation], headline: str, where: str
+    study: Study, evaluations: Mapping[str, Evaluation], performance: Performance, where: str
 ) -> Findings:
-    """The summary has the ``headline`` split's range, which it calls ``where``."""
+    """The summary has the headline split's range, which it calls ``where``."""
     settings, target = study.cohort.settings, study.target
     if (shares := priors(settings, target)) is None:
         return Findings()
@@ -93,13 +107,16 @@ def describe_decision_curve(
             curves[split] = net_benefit(study, split, adjusted, prevalence)
     if not curves:
         return Findings()
-    useful = {split: useful_range(curve) for split, curve in curves.items()}
+    useful = {
+        split: useful_range(curve) if _beats_chance(performance, split) else None
+        for split, curve in curves.items()
+    }
     findings = Findings(DecisionCurve(prevalence, useful).as_metrics())
     findings.tables["decision"] = ResultTable(
         pd.concat(curves.values(), ignore_index=True),
         "The decision curve, from the held-out probabilities and averaged over repeats.",
         COLUMNS,
     )
-    if headline in useful:
+    if (headline := performance.headline) in useful:
         findings.summary.append(f"In net benefit ({where}), {range_in_words(useful[headline])}.")
     return findings

@@ -18,7 +18,7 @@ def describe_clinical_use(
     where = "cross-validation" if headline == "cv" else "test set"
     if (performance.headline_metric or "").startswith("within_site"):
         where += ", over all sites"  # Unlike the headline, these figures gain from site.
-    findings = describe_decision_curve(study, evaluations, headline, where)
+    findings = describe_decision_curve(study, evaluations, performance, where)
     findings.add(describe_operating_points(study, evaluations, headline, where))
     findings.add(describe_uncounted_pairs(study, headline, evaluations[headline]))
     return findings

@@ -29,7 +29,8 @@ class AtSpecificity(MetricsSection):
 @dataclass(frozen=True)
 class DecisionCurve(MetricsSection):
     """By split, the longest range of threshold probabilities in which the whole interval of the
-    net benefit is above treating all and treating none; None if there is no such threshold."""
+    net benefit is above treating all and treating none. None if there is no such threshold, or if
+    the model was not shown to be better than chance."""
 
     key = "decision"
     prevalence: float
