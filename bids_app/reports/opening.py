@@ -212,13 +212,13 @@ def threats(results: Results) -> str:
         concerns += [gap.in_brief for gap in gaps.subgroup_gaps]
     if len(parts) == 1 and (related := Relatives.find(parts[0].metrics)) and related.look_alikes:
         concerns.append("some subjects appear to be in the data twice")
+    concerns += _limits_of_design(results)
     if results.kind is AnalysisKind.BY_GROUP:
         concerns.append("the groups may differ in motion or other confounders")
     elif results.described and not checked:
         concerns.append("no confounder could be tested")
     elif kinds := not_checked(results):
         concerns.append(f"{series(kinds)} {'was' if len(kinds) == 1 else 'were'} not checked")
-    concerns += _limits_of_design(results)
     if warnings and not flagged:
         concerns.append(f"there {'is a warning' if len(warnings) == 1 else 'are warnings'} below")
     audit = f"the audit did not flag {series(checked, 'or')}" if checked else ""

@@ -100,7 +100,7 @@ def test_what_is_not_checked_is_said_on_every_page(analyse, study):
     out = result.folder.parents[1]
     assert redraw(out, "group") == 0
     assert "nothing; not checked: head motion and sex" in words(out / "group.html")
-    assert "ead motion and sex were not checked" in words(next(result.folder.glob("*report.html")))
+    assert "head motion and sex were not checked" in words(next(result.folder.glob("*report.html")))
 
 
 def test_a_site_that_goes_with_the_target_is_used_unasked_and_leads(
