@@ -14,7 +14,13 @@ import numpy as np
 from benchmarks.arrays import region_series, two_classes
 from benchmarks.cohorts import correlation
 from benchmarks.harness import Bench, Row, Target
-from benchmarks.peers import classifiers, gaussian_process, graphical_lasso, sweep_discriminant
+from benchmarks.peers import (
+    classifiers,
+    gaussian_process,
+    graphical_lasso,
+    numpy_cpm,
+    sweep_discriminant,
+)
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
 from bids_app.core.samples import Block, Samples
@@ -64,6 +70,21 @@ def run(bench: Bench) -> Iterator[Row]:
         problem = array_problem(*two_classes(n, width), model="stepwise-lda", cv=cv, repeats=1)
         yield from _rows(bench, "stepwise-lda", problem, count, sweep)
     yield from _graphical_models(bench, 19 if bench.quick else 99)
+    yield from _cpm(bench, count)
+
+
+def _cpm(bench: Bench, count: int) -> Iterator[Row]:
+    """The edges of 116 and of 268 regions. An effect in 100 keeps the test from stopping.
+    The peers leave the class boundary at the training mean, so pooled scores differ slightly."""
+    peers = (
+        Peer("plain NumPy loop", numpy_cpm.plain, 5, np.float64, 10, 0.99),
+        Peer("NumPy loop, edges standardised once", numpy_cpm.scores, 100, np.float64, 2, 0.99),
+    )
+    for n, width in bench.sizes((100, 6670), (200, 35_778)):
+        x, labels = np.random.default_rng(0).normal(size=(n, width)), np.arange(n) % 2
+        x[:, :100] += np.outer(labels, np.resize([0.6, -0.6], 100))
+        problem = array_problem(x, labels, model="cpm", repeats=1)
+        yield from _rows(bench, "cpm", problem, count, *peers)
 
 
 def _gaussian_process(bench: Bench, count: int) -> Iterator[Row]:

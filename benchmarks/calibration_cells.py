@@ -94,11 +94,11 @@ CELLS = [
         Cell(model, "5-fold", n, balance)
         for model in (
             *("ridge", "svm", "logistic", "naive-bayes", "gp"),
-            *("stepwise-lda", "elastic-net", "gmrf", "graph-likelihood"),
+            *("stepwise-lda", "elastic-net", "gmrf", "graph-likelihood", "cpm"),
         )
         for n, balance in ((20, "1:1"), (40, "3:1"), (200, "3:1"))
     ),
-    *(Cell(model, "5-fold", 40, "number") for model in ("svm", "gp", "elastic-net")),
+    *(Cell(model, "5-fold", 40, "number") for model in ("svm", "gp", "elastic-net", "cpm")),
     *(
         Cell("ridge", *rest)
         for rest in (

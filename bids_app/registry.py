@@ -66,12 +66,15 @@ class Model(Method):
         Whether it keeps so few variables that ``--correlate`` relates each to the measures.
     takes_matrix : bool
         Whether it is fitted on centred features, and not on each subject's covariance matrix.
+    is_for_correlations : bool
+        Whether it is published for Fisher's z between regions, which are then its default features.
     """
 
     has_patterns = False
     is_sparse = False
     selects_variables = False
     takes_matrix = True
+    is_for_correlations = False
 
     def learner(self) -> type[Learner]:
         raise NotImplementedError
@@ -256,6 +259,35 @@ class _NaiveBayes(Model):
         return NaiveBayes
 
 
+class _Cpm(Model):
+    title = "connectome-based predictive modelling"
+    template = "models/cpm/methods.jinja"
+    has_patterns = True
+    is_sparse = True
+    is_for_correlations = True
+    tables = ("cpmNetworks", "cpmEdges", "cpmNodes")
+
+    def learner(self) -> type[Learner]:
+        from bids_app.models.cpm.learner import Cpm
+
+        return Cpm
+
+    def check(self, cohort: Cohort) -> None:
+        from bids_app.models.cpm.explanation import refuse_top_k
+
+        refuse_top_k(cohort.settings)
+
+    def explain(self, outcome: StudyOutcome) -> Findings:
+        from bids_app.models.cpm.explanation import describe_networks
+
+        return describe_networks(outcome)
+
+    def report(self) -> MethodReport:
+        from bids_app.models.cpm.report import REPORT
+
+        return REPORT
+
+
 class _TopK(Method):
     template = "models/top_k/methods.jinja"
     tables = ("ranking", "topk")
@@ -392,6 +424,7 @@ MODELS: dict[str, Model] = {
     "svm": _Svm(),
     "logistic": _Logistic(),
     "naive-bayes": _NaiveBayes(),
+    "cpm": _Cpm(),
 }
 FAMILIES: dict[str, FeatureFamily] = {
     "glm": _Glm(),

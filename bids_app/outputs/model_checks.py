@@ -216,8 +216,8 @@ def _check_learner(learner: Fitted, n_features: int, n_scores: int) -> None:
     if "regions" not in arrays:
         lengths["nodes"] = n_features
     _check_part("the learner", arrays, lengths)
-    if "inner" in learner.parts:
-        _check_learner(learner.parts["inner"], n_features, n_scores)
+    for part in learner.parts.values():
+        _check_learner(part, n_features, n_scores)
     if "weights" in arrays:
         active = np.flatnonzero(arrays["weights"].any(axis=1)).tolist()
         listed = params.get("variables", active)

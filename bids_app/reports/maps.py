@@ -197,7 +197,10 @@ def edge_maps(results: Results) -> Iterator[Block]:
             places = np.array(sidecar(path).get("RegionCoordinates"), dtype=float)
             if results.in_adult_mni and places.ndim == 2 and np.isfinite(places).all():
                 brain = glass_brain(places[np.c_[first, second]], weights, scale.high)
-                heading = f"The {len(best)} strongest edges: positive solid, negative dashed"
+                # In a network's mask all edges are equal, and those that are drawn are arbitrary.
+                tied = int((upper >= upper[best].min(initial=np.inf)).sum())
+                count = f"{len(best)} of the {tied}" if tied > len(best) else f"The {len(best)}"
+                heading = f"{count} strongest edges: positive solid, negative dashed"
                 panels.append(svg.titled(brain, heading))
         caption = reading(path, stat, results)
         yield Figure(f"edges-{stat}", capital(title), caption, svg.tiled(panels), folded)

@@ -55,7 +55,7 @@ LABELS = (
         "condition",
     ),
     *("group", "groups", "level", "region", "first", "second", "variable", "higher_in"),
-    *("negative", "positive", "classified", "target"),
+    *("negative", "positive", "classified", "target", "region_1", "region_2"),
 )
 SPLITS = {"cv": "cross-validation", "test": "test set"}
 

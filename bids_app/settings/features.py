@@ -178,7 +178,10 @@ class FeatureOptions(OptionGroup):
         scope=Scope.PRIVATE | Scope.BOTH_LEVELS,
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(
-        "tangent", "How time series become features.", needs=analysed("connectivity", "ica")
+        "tangent",
+        "How time series become features. With --model cpm the default is correlation, as "
+        "Fisher's z.",
+        needs=analysed("connectivity", "ica"),
     )
 
     @field_validator("features")

@@ -62,6 +62,14 @@ class PredictionOptions(OptionGroup):
         min_length=1,
         needs=uses_model("logistic"),
     )
+    cpm_threshold: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = option(
+        (0.01,),
+        "cpm sums the edges whose correlation with the target has a two-sided p below this. "
+        "Several values are tuned inside each fold.",
+        "P",
+        min_length=1,
+        needs=uses_model("cpm"),
+    )
     covariates: tuple[str, ...] = option(
         (), "Columns to regress out of the features, fitted in each fold.", "COL"
     )

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from bids_app.core.errors import MissingInputError, UsageError, match_name, suggestion
+from bids_app.registry import MODELS
 from bids_app.settings.model import OPTIONS, Settings, is_path, names_files
 from bids_app.settings.options import flag
 
@@ -66,6 +67,9 @@ def _with_implications(settings: Settings) -> Settings:
         settings = settings.updated(cv_unit="pair")
     if settings.match and "cv_unit" not in settings.model_fields_set:
         settings = settings.updated(cv_unit="pair")  # A partner left in training lowers the score.
+    is_kind_given = "connectivity_kind" in settings.model_fields_set or settings.apply
+    if MODELS[settings.model].is_for_correlations and not is_kind_given:
+        settings = settings.updated(connectivity_kind="correlation")
     if settings.predict_timeseries and "model" not in settings.model_fields_set:
         settings = settings.updated(model="elastic-net")
     if settings.predict_timeseries and "timeseries" not in settings.features:

@@ -11,6 +11,7 @@ from bids_app.features.base import Family, family_named
 from bids_app.features.maps import condition_of
 from bids_app.inputs.selection import select
 from bids_app.outputs.store import FeatureStore, StoredFile
+from bids_app.registry import MODELS
 from bids_app.settings.model import Settings
 from bids_app.settings.options import DEFAULT_FAMILIES
 from bids_app.study.design import StudyDesign
@@ -99,7 +100,10 @@ def _named_families(store: FeatureStore, settings: Settings, names: Sequence[str
 def _default_families(store: FeatureStore, settings: Settings) -> FilesByFamily:
     """For each task that is asked for, the first of the default families that has it."""
     found, chosen, pending = {}, {}, set(map(str.casefold, settings.task))
-    for name in DEFAULT_FAMILIES:
+    names = list(DEFAULT_FAMILIES)
+    if MODELS[settings.model].is_for_correlations and not StudyDesign.of(settings).conditions:
+        names.sort(key=lambda name: name != "connectivity")
+    for name in names:
         found[name] = files = family_named(name, settings).find(store)
         if wanted := _of_tasks(files, pending) if settings.task else files:
             chosen[name] = wanted

@@ -40,7 +40,7 @@ def test_naive_bayes_approaches_scikit_learn_as_its_small_sample_corrections_van
     np.testing.assert_allclose(np.diff(fitted("naive-bayes", x, labels)[1]), theirs, 0.005, 0.01)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, "cpm"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_batched_labellings_score_as_single_fits(model, n_classes):
     rng = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""Connectome-based predictive modelling (Shen et al., 2017)."""

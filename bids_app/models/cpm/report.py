@@ -1,0 +1,40 @@
+"""CPM's part of a report."""
+
+from collections.abc import Iterator
+
+from bids_app.models.cpm.explanation import CpmNetworks
+from bids_app.reports import plots, svg
+from bids_app.reports.page import Block, Figure, MethodReport
+from bids_app.reports.plots import ForestRow
+from bids_app.reports.tables import as_facts, as_written
+from bids_app.reports.wording import capital, metric_name
+from bids_app.reports.written import SPLITS, Results
+
+
+def network_performance(results: Results) -> Iterator[Block]:
+    table, panels = results.table("cpmNetworks"), []
+    for part in results.parts:
+        metric = "auc" if part.classes else "r"
+        estimates = [
+            ForestRow(row.network, row.value, (row.ci_low, row.ci_high), SPLITS[row.split])
+            for row in part.rows(table[table["metric"] == metric]).itertuples()
+        ]
+        chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric))
+        panels.append(chart.drawing(part.label))
+    caption = (
+        "Held-out performance with 95% intervals. Edges were chosen inside each fold. Only the "
+        "combined model was tested by permutation."
+    )
+    yield Figure("cpm-networks", "The positive and negative networks", caption, svg.tiled(panels))
+
+
+REPORT = MethodReport(
+    metrics=[CpmNetworks],
+    model=[
+        network_performance,
+        as_written("cpmNetworks", "Performance of each network", folded=True),
+        as_facts(CpmNetworks, "Size of the networks"),
+        as_written("cpmEdges", "Edges, and how often each was chosen"),
+        as_written("cpmNodes", "Degree of each region", folded=True),
+    ],
+)
