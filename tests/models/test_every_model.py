@@ -30,6 +30,8 @@ def cases():
             options = ("--features", family, "--model", model)
             options += ("--decode", "go", "stopSuccess") * (family == "trials")
             options += ("--top-k", "10", "--top-k-models", "gmrf") * (model == "gmrf")
+            # Of so few features and subjects, the default may choose none.
+            options += ("--cpm-threshold", "0.5") * (model == "cpm")
             quick = model == "ridge" or family == "connectivity"
             yield pytest.param(
                 options, id=f"{family}-{model}", marks=[pytest.mark.slow] * (not quick)

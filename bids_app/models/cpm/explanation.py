@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bids_app.analyses.headline import headline_metric
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
@@ -46,6 +47,10 @@ class CpmNetworks(MetricsSection):
     folds_without_edges: int
     shrinkage: float | None = None
 
+    @property
+    def sizes(self) -> dict[str, NetworkSize]:
+        return {"positive": self.positive, "negative": self.negative}
+
 
 @dataclass(frozen=True)
 class _Selection:
@@ -81,20 +86,15 @@ def describe_networks(outcome: StudyOutcome) -> Findings:
         outcome.final.learner.params.get("shrinkage"),
     )
     section = CpmNetworks(positive, negative, len(sizes), empty, shrinkage)
-    selections, performance = list(_selections(outcome, chosen, frequency)), _performance(outcome)
+    selections = list(_selections(outcome, chosen, frequency))
+    performance = _performance(outcome, section)
     findings = Findings(section.as_metrics(), warnings=_warnings(outcome, section))
     findings.maps += [result for selection in selections for result in _maps(selection)]
     findings.tables["cpmNetworks"] = _performance_table(outcome, performance)
     findings.tables["cpmEdges"] = _edge_table(selections)
     if of_edges := [s for s in selections if isinstance(s.block.columns, Edges)]:
         findings.tables["cpmNodes"] = _node_table(of_edges)
-    metric = ranking_metric(outcome.problem.target)
-    for name, size in zip(SINGLE_NETWORKS, (positive, negative), strict=True):
-        findings.summary.append(
-            f"The {name} network alone: cross-validated {METRICS[metric]} "
-            f"{estimate(performance['cv', name][metric])}; {counted(size.edges, 'edge')} in the "
-            f"final model, {size.edges_in_all_folds} in every fold."
-        )
+    findings.summary += _sentences(outcome, section, performance)
     return findings
 
 
@@ -126,19 +126,40 @@ def _selections(outcome: StudyOutcome, chosen: Array, frequency: Array) -> Itera
             yield _Selection(title, block, labels, flags[:, columns], shares[:, columns])
 
 
-def _performance(outcome: StudyOutcome) -> dict[tuple[str, str], Metrics]:
-    """The held-out metrics by split and network."""
+def _performance(outcome: StudyOutcome, section: CpmNetworks) -> dict[tuple[str, str], Metrics]:
+    """The held-out metrics by split and network. A network without any edge has none."""
     problem, found = outcome.problem, {}
-    for name in SINGLE_NETWORKS:
-        found["cv", name] = evaluate_part(problem, outcome.cv, name).metrics
+    for name, size in section.sizes.items():
+        if size.empty_folds < section.folds:
+            found["cv", name] = evaluate_part(problem, outcome.cv, name).metrics
     found["cv", "combined"] = outcome.cv.metrics
     if outcome.test:
-        for name, part in outcome.test.predictions[0].parts.items():
-            found["test", name] = evaluate_test_set(
-                outcome.test_problem, part, problem.labels, 0
-            ).metrics
+        tested, parts = outcome.test_problem, outcome.test.predictions[0].parts
+        for name in (name for name, size in section.sizes.items() if size.edges):
+            found["test", name] = evaluate_test_set(tested, parts[name], problem.labels, 0).metrics
         found["test", "combined"] = outcome.test.metrics
     return found
+
+
+def _sentences(
+    outcome: StudyOutcome, section: CpmNetworks, performance: dict[tuple[str, str], Metrics]
+) -> Iterator[str]:
+    metric = headline_metric(outcome.study, "cv", outcome.cv)
+    for name, size in section.sizes.items():
+        sentence = f"The {name} network has {counted(size.edges, 'edge')} in the final model"
+        if size.empty_folds:
+            sentence += f", and none in {size.empty_folds} of {section.folds} folds."
+        else:
+            sentence += f", and {size.edges_in_all_folds} that every fold chose."
+        if metrics := performance.get(("cv", name)):
+            shown = metric if metric in metrics else ranking_metric(outcome.problem.target)
+            sentence += f" Alone, cross-validated: {METRICS[shown]} {estimate(metrics[shown])}."
+        yield sentence
+    if section.shrinkage and section.shrinkage < 1 and any(s.edges for s in section.sizes.values()):
+        yield (
+            f"The final model's slopes were multiplied by {section.shrinkage:.2f}, to allow for "
+            "the edges that chance selects."
+        )
 
 
 def _performance_table(

@@ -14,10 +14,12 @@ from bids_app.reports.written import SPLITS, Results
 def network_performance(results: Results) -> Iterator[Block]:
     table, panels = results.table("cpmNetworks"), []
     for part in results.parts:
-        metric = "auc" if part.classes else "r"
+        rows, metric = part.rows(table), part.headline_metric
+        if metric not in set(rows["metric"]):
+            metric = "auc" if part.classes else "r"
         estimates = [
             ForestRow(row.network, row.value, (row.ci_low, row.ci_high), SPLITS[row.split])
-            for row in part.rows(table[table["metric"] == metric]).itertuples()
+            for row in rows[rows["metric"] == metric].itertuples()
         ]
         chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric))
         panels.append(chart.drawing(part.label))

@@ -167,6 +167,7 @@ def test_each_of_three_classes_has_its_networks(analyse, study):
 def test_folds_without_an_edge_are_told(analyse, study):
     result = analyse(*study, *CPM, "--target", "batch", "--cpm-threshold", "1e-12")
     assert result.value("auc") == 0.5 and result.metrics["cpm"]["folds_without_edges"] == 5
+    assert set(result.table("cpmNetworks")["network"]) == {"combined"}
     assert "The final model has no edge" in " ".join(result.metrics["warnings"])
     assert redraw(result.folder.parents[1], "group") == 0
     assert "No feature passed" in words(next(result.folder.glob("*report.html")))
