@@ -35,6 +35,7 @@ CHEAP = (
 SIMULATED = {
     "docs/ica.md": (),
     "docs/networks.md": (),
+    "docs/cpm.md": (),
     "docs/graphical-models.md": (),
     "docs/study-design.md": (),
     "docs/recipes/stop-signal-ica.md": (),
