@@ -44,7 +44,7 @@ def part_problem(problem: Problem, part: str) -> Problem:
 
 
 def brain_outcome(outcome: StudyOutcome) -> StudyOutcome:
-    """The outcome of the brain's own model, which is what maps and the audit are about."""
+    """The outcome of the brain's own model, which is what the maps are about."""
     if not is_stacked(outcome.problem):
         return outcome
     problem, study = part_problem(outcome.problem, BRAIN), outcome.study

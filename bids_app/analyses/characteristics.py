@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.headline import IMBALANCE
 from bids_app.core.arrays import Array
 from bids_app.core.errors import ExpectedError, counted, join_names
 from bids_app.core.findings import Findings, MetricsSection, Number, ResultTable
@@ -19,6 +18,7 @@ from bids_app.study.run_quality import AS_PHENOTYPES
 from bids_app.study.study import Study
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.exchangeability import varies_within
+from bids_app.validation.headline import IMBALANCE
 from bids_app.validation.statistics import compare_counts, compare_means, standardised_difference
 
 #: Questionnaires bring thousands of items. Past this many, only columns in use are described.

@@ -17,13 +17,6 @@ from bids_app.analyses.design_findings import (
     describe_sessions,
     exchanges_units,
 )
-from bids_app.analyses.headline import (
-    chance_levels,
-    doubt_about_test_set,
-    headline_metric,
-    headline_split,
-    is_left_over,
-)
 from bids_app.analyses.sections import (
     CohortSummary,
     Performance,
@@ -54,6 +47,13 @@ from bids_app.study.study import Study
 from bids_app.study.targets import at_prevalence, priors
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.evaluation import Evaluation, Outcome
+from bids_app.validation.headline import (
+    chance_levels,
+    doubt_about_test_set,
+    headline_metric,
+    headline_split,
+    is_left_over,
+)
 from bids_app.validation.pipeline import contrast_scores
 
 #: The metrics that the summary prints.

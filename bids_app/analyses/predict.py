@@ -167,7 +167,7 @@ def explain(outcome: StudyOutcome) -> Findings:
 def _additions(outcome: StudyOutcome, brain: StudyOutcome) -> Iterator[Findings | None]:
     """``brain`` is the outcome without the table, where there are both."""
     settings = outcome.settings
-    yield audit_study(brain.study, brain.samples, brain.evaluations)
+    yield audit_study(outcome.study, outcome.samples, outcome.evaluations)
     if not outcome.study.design.within_subjects:
         yield describe_subjects(outcome.study)
     for method in registry.methods_used(settings):

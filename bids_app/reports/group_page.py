@@ -26,6 +26,7 @@ from bids_app.reports.page import Block, Figure, Link, Notes, Page, Section, bui
 from bids_app.reports.robustness import interval_curve
 from bids_app.reports.svg import HALF, THIRD, WHOLE
 from bids_app.reports.tables import frame_table, link_to
+from bids_app.reports.verdict import Verdict, judge
 from bids_app.reports.wording import capital, estimate, metric_name, number, series
 from bids_app.reports.written import SPLITS, NotWrittenError, Results, run_summaries, sidecar
 
@@ -70,6 +71,8 @@ def _side_by_side(page: Results, analyses: Analyses) -> Iterator[Block]:
         if len(parts) == 1 and not results.n_trained_on:
             metric, split = metric_name(parts[0].headline_metric), parts[0].performance.headline
             result = f"{capital(metric)} {estimate(parts[0].headline_estimate)}, {SPLITS[split]}"
+            if judge(parts[0].headline_estimate, parts[0].headline_chance) is Verdict.BORDERLINE:
+                result += "; borderline"
         flagged = series(opening.flagged_confounders(results))
         audited = many.confounders if (many := results.many_targets) else opening.audited(parts)
         unchecked = (

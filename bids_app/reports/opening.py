@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
-from bids_app.analyses.headline import TOO_FEW
 from bids_app.analyses.sections import (
     AddedValue,
     CohortSummary,
@@ -17,7 +16,7 @@ from bids_app.analyses.sections import (
 from bids_app.analyses.targets import wording as targets_wording
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted
-from bids_app.reports.verdict import Verdict, judge, nominal_chance, verdict_in_words
+from bids_app.reports.verdict import verdict_in_words
 from bids_app.reports.wording import (
     capital,
     estimate,
@@ -34,6 +33,7 @@ from bids_app.study.design import AnalysisKind
 from bids_app.validation.audit.explanation import EXPECTED, Audit
 from bids_app.validation.audit.subgroups import SubgroupGaps
 from bids_app.validation.audit.verdicts import ConfounderTest
+from bids_app.validation.headline import TOO_FEW
 from bids_app.validation.permutation import ALPHA
 
 #: An interval wider than this leaves the accuracy much in doubt.
@@ -232,41 +232,19 @@ def threats(results: Results) -> str:
 
 def _confounding(results: Results, flagged: str) -> str:
     """What the flagged confounders leave of the result."""
-    doubt = f"the prediction may rest on {flagged} rather than on the brain"
-    audit, parts = Audit.read(results.metrics), results.parts
-    if not (audit.metric and audit.adjusted and len(parts) == 1):
-        return doubt
-    part, metric, adjusted = parts[0], audit.metric, audit.adjusted
-    split, added = part.performance.headline, AddedValue.find(part.metrics)
-    result = part.splits[split][metric]
-    if audit.test and split == "test":
-        adjusted, added_here = audit.test["adjusted"][metric], added and added.test
-    else:
-        added_here = added
-    audit = replace(audit, adjusted=adjusted)
-    if not audit.is_separable:
-        return f"{doubt}: these data cannot tell that from {part.study.target.name}"
-    figure = estimate(replace(adjusted, p=None))
-    remains = f"among subjects who are alike in that, {metric_name(metric)} was {figure}"
-    if audit.is_harmless_to(added_here.brain if added_here else result):
-        return f"the target goes with {flagged}, but that does not explain the result: {remains}"
-    if judge(adjusted, nominal_chance(metric)) is Verdict.BETTER:
-        return f"part of the result rests on {flagged}, but not all: {remains}"
-    return f"{doubt}: {remains}"
+    if conclusion := Audit.read(results.metrics).conclusion:
+        return conclusion.in_words(flagged, results.parts[0].study.target.name)
+    return f"the prediction may rest on {flagged} rather than on the brain"
 
 
 def not_checked(results: Results) -> list[str]:
     """The kinds of confounder that a reviewer would ask about, and that the audit lacked."""
     if not results.described:
         return []
-    if (recorded := Audit.find(results.described.metrics)) and recorded.not_checked is not None:
-        return recorded.not_checked
-    many = results.many_targets
-    kinds = (
-        many.confounders.values()
-        if many
-        else [t.kind for _, t in _confounder_tests(results.parts) if is_known(t.p_target)]
-    )
+    for metrics in (results.metrics, results.described.metrics):
+        if (recorded := Audit.find(metrics)) and recorded.not_checked is not None:
+            return recorded.not_checked
+    kinds = [test.kind for _, test in _confounder_tests(results.parts) if is_known(test.p_target)]
     return [] if "motion" in kinds else [EXPECTED["motion"]]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bids_app.analyses.generalisation import LearningCurve, SiteTransfer
-from bids_app.analyses.sections import AddedValue
 from bids_app.inputs.tables import find_name
 from bids_app.reports import plots, svg
 from bids_app.reports.opening import audited
@@ -23,20 +22,19 @@ MOST_MEASURES = 12
 def confounders(results: Results) -> Iterator[Block]:
     results.section(Audit)
     parts, panels = results.parts, []
+    source = "model" if results.settings["predictors"] else "brain"
     for part in parts:
         audit = Audit.read(part.metrics)
         if not (audit.metric and audit.with_brain and audited([part])):
             continue
         metric = audit.metric
         models = {
-            "brain": next(iter(part.splits.values()))[metric],
+            source: next(iter(part.splits.values()))[metric],
             "confounders alone": audit.confounds_only[metric],
             "both": audit.with_brain,
         }
-        if added := AddedValue.find(part.metrics):
-            models["brain"] = added.brain
         if audit.flagged and audit.adjusted:
-            models["brain, adjusted"] = audit.adjusted
+            models[f"{source}, adjusted"] = audit.adjusted
         estimates = [plots.ForestRow(name, score.value, score.ci) for name, score in models.items()]
         width = HALF if len(parts) == 1 else THIRD
         chart = plots.forest(estimates, capital(metric_name(metric)), part.chance(metric), width)
@@ -46,7 +44,7 @@ def confounders(results: Results) -> Iterator[Block]:
         caption += "score below chance, which means no better than chance."
         if len(parts) == 1 and audit.flagged and audit.brain_adds:
             caption += f" Adjusted is among subjects who are alike in {series(audit.flagged)}."
-            caption += f" To all the confounders, the brain adds {estimate(audit.brain_adds)}."
+            caption += f" To all the confounders, the {source} adds {estimate(audit.brain_adds)}."
         title = "What confounders alone can predict"
         yield Figure("audit", title, caption, svg.tiled(panels), len(panels) > 3)
 

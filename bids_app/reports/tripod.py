@@ -14,6 +14,7 @@ from bids_app.reports.page import Table
 from bids_app.reports.wording import capital, features_in_words, metric_name, number, series
 from bids_app.reports.written import NotWrittenError, Part, Results
 from bids_app.study.design import AnalysisKind
+from bids_app.validation.headline import UNBALANCED
 
 SOURCE = (
     "Item numbers are those of Collins et al. (2024), BMJ 385, e078378, "
@@ -66,9 +67,11 @@ def _uses(parts: Sequence[Part]) -> str:
     schemes = filter(None, (part.performance.validation for part in parts))
     folds = sorted({scheme.folds for scheme in schemes})
     tested = sorted({part.study.n_test_subjects for part in parts if part.performance.test})
+    is_unbalanced = any(part.performance.test_doubt == UNBALANCED for part in parts)
+    test_set = "an unmatched, unbalanced remainder" if is_unbalanced else "an independent test set"
     uses = [
         folds and f"cross-validation over {parts[0].study.unit}s in {series(folds, 'or')} folds",
-        tested and f"an independent test set of {series(tested, 'or')} subjects",
+        tested and f"{test_set} of {series(tested, 'or')} subjects",
     ]
     return f"Used for {series(filter(None, uses))}{', in each part' if len(parts) > 1 else ''}."
 

@@ -171,7 +171,7 @@ def _interval(name: str, value: float, variance: float, sizes: Array) -> list[fl
         return (ends.clip(max=1) if name == "brier" else ends).tolist()
     # Wilson's interval at the sample size that gives this variance. A perfect score has no
     # variance, so its size is the number of units. No accuracy's size exceeds its number of rows.
-    n = value * (1 - value) / variance if variance > 1e-12 else sizes[0]
+    n = value * (1 - value) / variance if variance > 1e-12 and 0 < value < 1 else sizes[0]
     n = min(n, sizes[1] * (1.5 if name.endswith("auc") else 1))
     centre = (value + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half_width = Z * np.sqrt(value * (1 - value) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)

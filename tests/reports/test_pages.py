@@ -55,10 +55,7 @@ def test_the_opening_gives_the_question_the_result_and_the_threats(reported):
 def test_the_verdict_follows_p_and_the_interval(reported, p, low, verdict):
     metrics = Analysis(reported / "group/a").metrics
     metrics["cv"]["auc"] |= {"p": p, "ci": [low, 1.0]}
-    metrics["audit"] |= {
-        "flagged": ["mean_fd", "site"],
-        "adjusted": {"value": 0.5, "ci": [0.3, 0.7], "p": 0.5},
-    }
+    metrics["audit"]["flagged"] = ["mean_fd", "site"]
     sentences = opening(results_of(metrics))
     assert verdict in sentences["Result"]
     assert sentences["Threats"].startswith("The prediction may rest on head motion and site")

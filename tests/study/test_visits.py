@@ -132,6 +132,17 @@ def test_each_visit_is_a_sample_with_its_own_label_and_covariate(analyse, trial)
     assert result.value("r") > 0.85 and "session" in result.metrics["audit"]["confounders"]
 
 
+def test_a_score_and_a_brain_that_both_follow_the_visit_are_flagged(analyse, tmp_path):
+    rng = np.random.default_rng(0)
+    own = 3 * rng.normal(size=N)
+    for number, session in enumerate("ab"):
+        write_maps(tmp_path / "bids", noisy_maps(rng, np.full(N, 2 * number)), session)
+    write_sessions(tmp_path / "bids", score={"a": own, "b": own + 3 + rng.normal(size=N)})
+    dataset = write_people(tmp_path / "bids", group=two_groups(N))
+    metrics = analyse(*dataset, *QUICK, "--sessions", "separate", "--target", "score").metrics
+    assert metrics["audit"]["flagged"] == ["session"] and metrics["cv"]["r"]["p"] > 0.05
+
+
 def test_a_trait_is_not_predicted_from_a_person_s_other_visit(analyse, tmp_path):
     rng = np.random.default_rng(0)
     own = noisy_maps(rng, np.zeros(N))

@@ -40,7 +40,6 @@ from bids_app.study.sites import with_site
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import evaluate_test_set
-from bids_app.validation.stacking import BRAIN, part_of
 
 
 def external_cohort(given: Settings) -> Cohort:
@@ -82,7 +81,7 @@ class ExternalValidation(Analysis):
         problem = Problem(samples, study.labels, applied.pipeline, study.design.plan)
         baseline = np.array([model.training["mean"]])
         count = permutations_for(problem, settings)
-        test = audited = evaluate_test_set(problem, applied.prediction, baseline, count)
+        test = evaluate_test_set(problem, applied.prediction, baseline, count)
 
         findings = describe_study(study, samples)
         findings.add(describe_validation(study, {"test": test}))
@@ -91,11 +90,9 @@ class ExternalValidation(Analysis):
             findings.add(
                 describe_external_gain(problem, test, baseline, count, [*settings.predictors])
             )
-            audited = evaluate_test_set(problem, applied.prediction.parts[BRAIN], baseline, 0)
-            samples = part_of(samples, BRAIN)
         if settings.harmonize != "none":
             findings.add(describe_sites(applied.unseen_sites))
-        findings.add(audit_study(study, samples, {"test": audited}))
+        findings.add(audit_study(study, samples, {"test": test}))
         pairs = zip(study.rows["participant_id"], applied.unusual, strict=True)
         unusual = {subject: reason for subject, reason in pairs if reason}
         seen = _training_subjects(model, self.folder, cohort)

@@ -36,7 +36,7 @@ from bids_app.outputs.records import digest
 from bids_app.outputs.saved_model import SavedModel
 from bids_app.reports.wording import is_known
 from bids_app.study.study import Study
-from bids_app.validation.audit.explanation import Audit
+from bids_app.validation.audit.explanation import Audit, kinds_not_checked, not_checked_in_words
 from bids_app.validation.audit.verdicts import COLUMNS, ConfounderTest
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation
@@ -233,7 +233,7 @@ def _limits_of_tests(section: ManyTargets, requested: int | None) -> list[str]:
             "cannot be under about one over their number."
         )
     at_floor = (s for s in tested if s.estimate.p == 1 / (s.permutations + 1))
-    if requested and any(not score.beats_chance for score in at_floor):
+    if requested and any(score.p_fdr > FALSE_DISCOVERY_RATE for score in at_floor):
         warnings.append(
             f"With {requested} permutations, a target that no permutation beat has a corrected p "
             f"above {FALSE_DISCOVERY_RATE}. Leave --permutations out, or give "
@@ -248,14 +248,21 @@ def _describe_audits(section: ManyTargets, outcomes: Mapping[str, TargetOutcome]
     for name, result in sorted(section.targets.items(), key=lambda t: not t[1].cv.beats_chance):
         for confounder in result.flagged:
             flagged[confounder].append(name)
-    findings = Findings(Audit({}, list(flagged)).as_metrics())
+    study = next(iter(outcomes.values())).study
+    lacking = kinds_not_checked(study, section.confounders.values())
+    findings = Findings(Audit({}, list(flagged), not_checked=lacking).as_metrics())
     if not section.confounders:
         return Findings(findings.metrics, summary=["No confounder could be tested."])
     unaudited = [name for name, result in section.targets.items() if not result.audited]
     counts = ", ".join(f"{c} ({counted(len(names), 'target')})" for c, names in flagged.items())
     findings.summary.append(
         f"Audited {', '.join(section.confounders)}. Flagged: {counts or 'none'}."
-        + (f" Not audited: {join_names(unaudited, MOST_NAMED)}." if unaudited else "")
+        + (
+            f" No confounder could be tested for: {join_names(unaudited, MOST_NAMED)}."
+            if unaudited
+            else ""
+        )
+        + (f" {not_checked_in_words(lacking)}" if lacking else "")
     )
     for confounder, names in flagged.items():
         # Among many targets some are flagged by chance, with no result to explain.

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from bids_app.analyses.targets.sections import FALSE_DISCOVERY_RATE, ManyTargets, TargetScore
-from bids_app.analyses.targets.wording import CHANCE, ranked
+from bids_app.analyses.targets.wording import ranked
 from bids_app.reports import participants, plots, svg
 from bids_app.reports.page import Block, Builder, Figure, Table
 from bids_app.reports.tables import MOST_ROWS, file_table
+from bids_app.reports.verdict import nominal_chance
 from bids_app.reports.wording import capital, metric_name
 from bids_app.reports.written import Results
 
@@ -21,7 +22,7 @@ def chart(results: Results) -> Iterator[Block]:
     scores, flagged = section.scores("cv"), {n for n, r in section.targets.items() if r.flagged}
     panels = [
         _panel(of_metric, flagged, metric).drawing()
-        for metric in CHANCE
+        for metric in ("r", "auc")
         if (of_metric := {n: scores[n] for n in ranked(scores) if scores[n].metric == metric})
     ]
     caption = (
@@ -35,13 +36,13 @@ def _panel(scores: Mapping[str, TargetScore], flagged: set[str], metric: str) ->
     names, estimates = np.array(list(scores)), [score.estimate for score in scores.values()]
     ends = np.array([[item.value, *(item.ci or (None, None))] for item in estimates], float)
     labelled, places = len(names) <= MOST_LABELLED, np.arange(len(names))
-    x = plots.numbers(capital(metric_name(metric)), ends, [CHANCE[metric]])
+    x = plots.numbers(capital(metric_name(metric)), ends, [nominal_chance(metric)])
     if labelled:
         y, height = plots.categories(names, downward=True), 18 * len(names) + 10
     else:
         y, height, places = plots.index_axis("Rank", len(names), downward=True), 480, places + 1
     panel = plots.Chart(x, y, 0.8 * svg.WHOLE, height)
-    panel.upright(CHANCE[metric], "chance")
+    panel.upright(nominal_chance(metric), "chance")
     beats = np.array([score.beats_chance for score in scores.values()])
     suspect = np.isin(names, list(flagged))
     kinds = {

@@ -1,10 +1,11 @@
 """The section of ``metrics.json`` that an analysis of many targets writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bids_app.analyses.sections import Gain
 from bids_app.core.findings import Estimate, Metrics, MetricsSection, Number
+from bids_app.reports.verdict import Verdict, judge, nominal_chance
 
 #: A target beats chance if its corrected p is at most this.
 FALSE_DISCOVERY_RATE = 0.05
@@ -37,7 +38,12 @@ class TargetScore:
 
     @property
     def beats_chance(self) -> bool:
-        return self.p_fdr <= FALSE_DISCOVERY_RATE
+        return self.verdict is Verdict.BETTER
+
+    @property
+    def verdict(self) -> Verdict:
+        """By the corrected p, and the interval."""
+        return judge(replace(self.estimate, p=self.p_fdr), nominal_chance(self.metric))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bids_app.analyses.targets.sections import FALSE_DISCOVERY_RATE, ManyTargets, TargetScore
 from bids_app.core.errors import counted, join_names
+from bids_app.reports.verdict import nominal_chance
 from bids_app.reports.wording import (
     estimate,
     fixed,
@@ -16,7 +17,6 @@ from bids_app.reports.wording import (
 
 #: Sentences name this many targets, and the tables have the rest.
 MOST_NAMED = 3
-CHANCE = {"r": 0.0, "auc": 0.5}
 
 
 def answer(section: ManyTargets) -> str:
@@ -53,7 +53,7 @@ def ranked(scores: Mapping[str, TargetScore]) -> list[str]:
     """The targets that have a score, best first. An AUC counts as Somers' D, a correlation."""
 
     def strength(name: str) -> float:
-        chance = CHANCE[scores[name].metric]
+        chance = nominal_chance(scores[name].metric)
         return (scores[name].estimate.value - chance) / (1 - chance)
 
     known = [name for name, score in scores.items() if is_known(score.estimate.value)]
@@ -72,7 +72,13 @@ def verdict(scores: Mapping[str, TargetScore]) -> str:
     )
     named = "; ".join(_in_words(name, scores[name]) for name in beating[:MOST_NAMED])
     named += f"; and {len(beating) - MOST_NAMED} more" if beating[MOST_NAMED:] else ""
-    return (f"{count}: {named}" if beating else count) + _gains(scores)
+    words = f"{count}: {named}" if beating else count
+    passed = [name for name in ranked(scores) if scores[name].p_fdr <= FALSE_DISCOVERY_RATE]
+    if borderline := [name for name in passed if name not in beating]:
+        words += (
+            f". Borderline, as the interval includes chance: {join_names(borderline, MOST_NAMED)}"
+        )
+    return words + _gains(scores)
 
 
 def _gains(scores: Mapping[str, TargetScore]) -> str:

@@ -1,6 +1,6 @@
 """The confound audit of a validated study, as findings and in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -11,8 +11,8 @@ from bids_app.core.errors import join_names
 from bids_app.core.findings import Estimate, Findings, Metrics, MetricsSection, Number, ResultTable
 from bids_app.core.samples import Samples
 from bids_app.inputs.vocabulary import meaning_of
-from bids_app.reports.verdict import Verdict, judge, nominal_chance
-from bids_app.reports.wording import METRICS, estimate, fixed, series
+from bids_app.reports.verdict import nominal_chance
+from bids_app.reports.wording import METRICS, capital, fixed, series
 from bids_app.study.study import Study
 from bids_app.validation.added_value import with_gain_p
 from bids_app.validation.audit.adjustment import (
@@ -22,6 +22,7 @@ from bids_app.validation.audit.adjustment import (
     with_brain,
 )
 from bids_app.validation.audit.advice import remedies
+from bids_app.validation.audit.conclusion import Conclusion, Remainder
 from bids_app.validation.audit.confounders import Confounder, find_confounders, motion_in_edges
 from bids_app.validation.audit.differences import other_differences
 from bids_app.validation.audit.redundancy import TargetColumn
@@ -29,13 +30,13 @@ from bids_app.validation.audit.solver import predict_from_confounders
 from bids_app.validation.audit.subgroups import describe_subgroups
 from bids_app.validation.audit.verdicts import (
     COLUMNS,
-    LEAST_DROP,
     ConfounderTest,
     corrected_alpha,
     judge_confounders,
 )
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.exchangeability import varies_within
+from bids_app.validation.headline import headline_metric, headline_split
 from bids_app.validation.intervals import SHARED_TRAINING, bootstrap_metrics, compare_scores
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.splits import Split
@@ -64,21 +65,12 @@ class Audit(MetricsSection):
     with_brain: Estimate | None = None
     brain_adds: Estimate | None = None
     confounders: dict[str, ConfounderTest] | None = None
+    conclusion: Conclusion | None = None
     not_checked: list[str] | None = None
     other_differences: list[str] | None = None
     test: dict[str, Metrics] | None = None
     motion_connectivity: dict[str, Number] | None = None
     parts: "dict[str, Audit] | None" = None
-
-    def is_harmless_to(self, result: Estimate) -> bool:
-        """Whether a result keeps its size once it is adjusted."""
-        adjusted = self.adjusted
-        return bool(adjusted and self.is_separable and result.value - adjusted.value < LEAST_DROP)
-
-    @property
-    def is_separable(self) -> bool:
-        """Whether the data can tell the flagged confounders from the target."""
-        return not (self.flagged and self.adjusted and self.adjusted.p is None)
 
 
 def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evaluation]) -> Findings:
@@ -93,9 +85,13 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
         if not compares_own or varies_within(samples.table["participant_id"], confounder.values)
     }
     audit, findings = Audit({}, [], ranking_metric(study.target), confounders={}), Findings()
-    splits = (
-        evaluation.splits if split == "cv" else study.design.plan.splits(study.split_table(split))
+    # A site that is held out cannot be learned, so it would seem to predict nothing.
+    plan = (
+        replace(study.design.plan, split_by="unit")
+        if study.design.unit == "site"
+        else study.design.plan
     )
+    splits = plan.splits(study.split_table(split))
     if relevant and len(splits) > 1:
         audit = _test_confounders(study, split, relevant, splits, evaluation)
         if len(evaluations) > 1:
@@ -105,15 +101,19 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
     if not study.design.within_subjects:
         audit = replace(
             audit,
-            not_checked=_not_checked(study, audit),
+            not_checked=kinds_not_checked(
+                study, (t.kind for t in (audit.confounders or {}).values())
+            ),
             other_differences=other_differences(study, list(confounders)),
         )
     findings.summary.append(_overview(study, audit))
     if audit.flagged:
-        flagged = {name: confounders[name] for name in audit.flagged}
-        is_harmless = audit.is_harmless_to(evaluation.metrics[ranking_metric(study.target)])
-        sentences = findings.summary if is_harmless else findings.warnings
-        sentences.append(_concern(study, audit, evaluation, flagged))
+        conclusion = _conclude(study, audit, evaluations)
+        audit = replace(audit, conclusion=conclusion)
+        sentences = findings.warnings if conclusion.is_threat else findings.summary
+        sentences.append(
+            _concern(study, audit, {name: confounders[name] for name in audit.flagged})
+        )
     findings.add(describe_subgroups(study, confounders, evaluations))
     findings.record(
         replace(audit, motion_connectivity=_motion_in_connectivity(samples, confounders))
@@ -202,18 +202,21 @@ def _on_test_set(
     }
 
 
-def _not_checked(study: Study, audit: Audit) -> list[str]:
-    """The expected kinds of confounder that were not tested, unless they are in the model."""
-    tested = {t.kind for t in (audit.confounders or {}).values() if np.isfinite(t.p_target)}
+def kinds_not_checked(study: Study, found: Iterable[str]) -> list[str]:
+    """The expected kinds of confounder that are not among those ``found``, nor in the model."""
     phenotypes = study.cohort.phenotypes
     meanings = (meaning_of(n, phenotypes.description(n)) for n in study.cohort.settings.predictors)
-    accounted = tested | set(TargetColumn(study).kinds) | {m.kind for m in meanings if m}
+    accounted = set(found) | set(TargetColumn(study).kinds) | {m.kind for m in meanings if m}
     uses_scans = bool(study.cohort.all_files)
     return [
         words
         for kind, words in EXPECTED.items()
         if kind not in accounted and (uses_scans or kind != "motion")
     ]
+
+
+def not_checked_in_words(kinds: Sequence[str]) -> str:
+    return f"Not checked, as the data have none that varies: {series(kinds)}."
 
 
 def _overview(study: Study, audit: Audit) -> str:
@@ -235,9 +238,7 @@ def _overview(study: Study, audit: Audit) -> str:
     if weak:
         sentences.append(f"Related to the target, but not seen to move the figure: {series(weak)}.")
     if audit.not_checked:
-        sentences.append(
-            f"Not checked, as the data have none that varies: {series(audit.not_checked)}."
-        )
+        sentences.append(not_checked_in_words(audit.not_checked))
     if audit.other_differences:
         sentences.append(
             f"Not audited, but strongly related to {study.target.name}: "
@@ -246,33 +247,27 @@ def _overview(study: Study, audit: Audit) -> str:
     return " ".join(sentences)
 
 
-def _concern(
-    study: Study, audit: Audit, evaluation: Evaluation, flagged: Mapping[str, Confounder]
-) -> str:
-    """What the flagged confounders predict by themselves, and what remains of the result."""
-    assert audit.metric and audit.adjusted and audit.confounders
-    name, target, adjusted = METRICS[audit.metric], study.target.name, audit.adjusted
-    own = series(f"{n} ({name} {fixed(audit.confounders[n].alone)} alone)" for n in flagged)
-    them = "them" if len(flagged) > 1 else "it"
-    if not audit.is_separable:
-        return (
-            f"The result may be confounded by {own}. Subjects who are alike in {them} hardly ever "
-            f"differ in {target}, so these data cannot tell the two apart."
-        )
-    result, chance = evaluation.metrics[audit.metric], nominal_chance(audit.metric)
-    among = f"Among subjects who are alike in {them}, {name} is"
-    if audit.is_harmless_to(result) or judge(result, chance) is Verdict.NOT_SHOWN:
-        # Nothing has changed, so the result's own p still answers the question.
-        ending = ", so that does not explain the result" if audit.is_harmless_to(result) else ""
-        return f"The target goes with {own}. {among} {estimate(replace(adjusted, p=None))}{ending}."
-    remains = f"{among} {estimate(adjusted)}"
-    conclusion = {
-        Verdict.BETTER: "so part of the result remains",
-        Verdict.BORDERLINE: "so it is uncertain whether any of the result remains",
-    }.get(judge(adjusted, chance), "so no result is shown to remain")
-    options = series(remedies(study, flagged), "or")
-    advice = f" To train a model that relies on {them} less, try {options}." if options else ""
-    return f"The result may be confounded by {own}. {remains}, {conclusion}.{advice}"
+def _conclude(study: Study, audit: Audit, evaluations: Mapping[str, Evaluation]) -> Conclusion:
+    assert audit.metric and audit.adjusted
+    split, metric = headline_split(study, evaluations), audit.metric
+    adjusted = audit.test["adjusted"][metric] if audit.test and split == "test" else audit.adjusted
+    metrics = evaluations[split].metrics
+    headline = metrics[headline_metric(study, split, evaluations[split])]
+    return Conclusion.of(split, metric, metrics[metric], headline, adjusted)
+
+
+def _concern(study: Study, audit: Audit, flagged: Mapping[str, Confounder]) -> str:
+    """What the flagged confounders predict by themselves, what remains, and what to do."""
+    assert audit.conclusion and audit.confounders
+    conclusion, tests = audit.conclusion, audit.confounders
+    own = series(
+        f"{n} ({METRICS[conclusion.metric]} {fixed(tests[n].alone)} alone)" for n in flagged
+    )
+    sentence = f"{capital(conclusion.in_words(own, study.target.name))}."
+    can_help = conclusion.is_threat and conclusion.remainder is not Remainder.UNKNOWN
+    if can_help and (options := series(remedies(study, flagged), "or")):
+        sentence += f" To train a model that relies on that less, try {options}."
+    return sentence
 
 
 def _motion_in_connectivity(

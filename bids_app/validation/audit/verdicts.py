@@ -12,6 +12,7 @@ from bids_app.study.study import Study
 from bids_app.validation.audit.adjustment import confounder_terms, is_separable, remaining_metric
 from bids_app.validation.audit.confounders import Confounder
 from bids_app.validation.audit.solver import PERMUTATIONS, association_p, partial_confounder_p
+from bids_app.validation.exchangeability import varies_within
 from bids_app.validation.metrics import Scores, compute_metrics, ranking_metric
 from bids_app.validation.permutation import ALPHA
 from bids_app.validation.pipeline import contrast_scores
@@ -47,13 +48,15 @@ class ConfounderTest:
 
 @dataclass(frozen=True)
 class Comparable:
-    """The ``rows`` that the audit's tests may shuffle, each within its one of the ``blocks``."""
+    """The ``rows`` that the audit's tests may shuffle, each within its one of the ``blocks``.
+    ``subjects`` has every row's subject, if the target differs between somebody's visits."""
 
     target: Target
     labels: Array
     rows: Array
     blocks: Array
     seed: int
+    subjects: Array | None = None
 
     @classmethod
     def of(cls, study: Study, labels: Array, table: Table) -> "Comparable":
@@ -64,16 +67,26 @@ class Comparable:
             shuffled = np.random.default_rng([plan.seed, AUDIT]).permutation(rows)
             rows = np.sort(shuffled[np.unique(table["unit"][shuffled], return_index=True)[1]])
             blocks = np.zeros(len(labels))
-        return cls(study.target, labels[rows], rows, blocks[rows], plan.seed)
+        subjects = table["participant_id"]
+        changes = len(rows) < len(labels) and varies_within(subjects, labels)
+        return cls(
+            study.target, labels, rows, blocks[rows], plan.seed, subjects if changes else None
+        )
 
     def association_p(self, name: str, values: Array) -> float:
-        return association_p(
-            self.target, self.labels, values[self.rows], self.blocks, self._rng(name)
-        )
+        rng, rows = self._rng(name), self.rows
+        p = association_p(self.target, self.labels[rows], values[rows], self.blocks, rng)
+        if self.subjects is None or not varies_within(self.subjects, values):
+            return p
+        # What changes between visits may also go with the target within people.
+        within = association_p(self.target, self.labels, values, self.subjects, rng)
+        return min(2 * float(np.fmin(p, within)), 1.0)
 
     def partial_p(self, name: str, values: Array, scores: Array) -> float:
         scores, values = scores[self.rows], values[self.rows]
-        return partial_confounder_p(self.target, self.labels, scores, values, self._rng(name))
+        return partial_confounder_p(
+            self.target, self.labels[self.rows], scores, values, self._rng(name)
+        )
 
     def _rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, AUDIT, *name.encode()])
@@ -122,7 +135,9 @@ def judge_confounders(
         if screen and (flagged or not is_related):
             continue
         terms = confounder_terms([values])
-        if is_separable(target, labels, terms):
+        if not is_separable(target, labels, terms):
+            flagged = flagged or is_related
+        else:
             test = replace(
                 test, remaining=float(remaining_metric(target, labels, brain, terms).mean())
             )

@@ -62,7 +62,9 @@ def test_a_u_shaped_confounder_is_flagged_and_nothing_remains(analyse, study):
     adjusted = metrics["audit"]["adjusted"]
     assert metrics["cv"]["auc"]["value"] > 0.7 and metrics["audit"]["flagged"] == ["age"]
     assert adjusted["ci"][0] < 0.5 < adjusted["ci"][1] and adjusted["p"] > 0.05
-    assert opening(results_of(metrics))["Threats"].startswith("The prediction may rest on age")
+    assert opening(results_of(metrics))["Threats"].startswith(
+        "The result may be confounded by age, and none"
+    )
 
 
 def test_a_true_effect_keeps_its_size_and_gives_no_warning(analyse, study):
@@ -78,6 +80,43 @@ def test_a_score_that_follows_the_diagnosis_has_nothing_left(analyse, study):
     audit = result.metrics["audit"]
     assert result.value("r") > 0.7 and audit["flagged"] == ["group"]
     assert abs(audit["adjusted"]["value"]) < 0.2
+
+
+def test_ages_that_hardly_overlap_do_not_clear_a_result(analyse, study):
+    age = 40 + 20 * ILL + 2.5 * normal(1)
+    metrics = analyse(*study(np.zeros(N), age / 10, age=age), *QUICK).metrics
+    assert metrics["audit"]["conclusion"]["remainder"] in ("unknown", "nothing")
+    assert "may be confounded by age" in metrics["warnings"][0]
+
+
+def test_sites_of_one_class_are_flagged_when_they_are_held_out(analyse, study):
+    site = np.array(list("abcdef"))[np.arange(N) % 6]
+    metrics = analyse(*study(ILL, site=site), *QUICK, "--cv-unit", "site").metrics
+    assert metrics["audit"]["flagged"] == ["site"]
+
+
+def test_the_audit_is_of_the_combined_model(analyse, study):
+    age = normal(1) + 2 * ILL
+    dataset = study(np.zeros(N), age=40 + 5 * age, thickness=age + 0.1 * normal(2))
+    metrics = analyse(*dataset, *QUICK, "--predictors", "thickness").metrics
+    assert metrics["cv"]["auc"]["value"] > 0.85
+    assert metrics["audit"]["conclusion"]["remainder"] == "nothing"
+
+
+def test_the_page_and_the_terminal_adjust_the_headline_s_split(analyse, study):
+    age = normal(1) + 1.5 * ILL
+    metrics = analyse(
+        *study(np.zeros(N), age, age=40 + 5 * age), *QUICK, "--test-fraction", "0.4"
+    ).metrics
+    adjusted = metrics["audit"]["test"]["adjusted"]["auc"]["value"]
+    figure = f"test subjects who are alike in that, AUC is {adjusted:.2f}"
+    assert figure in metrics["warnings"][0] and figure in opening(results_of(metrics))["Threats"]
+
+
+def test_a_result_within_sites_is_not_called_confounded_by_site(analyse, study):
+    north = normal(1) + 2 * ILL > 1
+    metrics = analyse(*study(0.6 * ILL, north, site=np.where(north, "n", "s")), *QUICK).metrics
+    assert metrics["audit"]["conclusion"]["remainder"] == "all" and metrics["warnings"] == []
 
 
 def test_the_advice_works_and_is_not_given_twice(analyse, study):

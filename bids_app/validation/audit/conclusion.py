@@ -1,0 +1,83 @@
+"""What the flagged confounders leave of a study's headline, for the terminal and for the page."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+from bids_app.core.findings import Estimate
+from bids_app.reports.verdict import Verdict, judge, nominal_chance
+from bids_app.reports.wording import METRICS, estimate
+from bids_app.validation.audit.verdicts import LEAST_DROP, STRONG
+
+#: An interval that includes chance, and spans this share of the metric's range, tells nothing.
+UNINFORMATIVE = 0.6
+
+
+class Remainder(StrEnum):
+    #: Subjects who are alike in the confounders hardly ever differ in the target.
+    UNKNOWN = auto()
+    #: There was no result for them to explain.
+    NO_RESULT = auto()
+    ALL = auto()
+    PART = auto()
+    UNCERTAIN = auto()
+    NOTHING = auto()
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """``adjusted`` is the ``metric`` of the headline's ``split``, among subjects who are alike."""
+
+    split: str
+    metric: str
+    adjusted: Estimate
+    remainder: Remainder
+
+    @classmethod
+    def of(
+        cls, split: str, metric: str, pooled: Estimate, headline: Estimate, adjusted: Estimate
+    ) -> "Conclusion":
+        """``headline`` is the ``pooled`` estimate, or that within sites."""
+        chance = nominal_chance(metric)
+        low, high = adjusted.ci or (-1, 1)
+        has_result = _is_promising(headline, chance)
+        if adjusted.p is None or (
+            low <= chance and high - low > 2 * UNINFORMATIVE * (1 - chance) and has_result
+        ):
+            remainder = Remainder.UNKNOWN
+        elif not has_result:
+            # A figure over all sites, or of a small study, may look good all the same.
+            looks_good = pooled.value >= STRONG[metric]
+            remainder = Remainder.NOTHING if looks_good else Remainder.NO_RESULT
+        elif headline.value - adjusted.value < LEAST_DROP and _is_promising(adjusted, chance):
+            remainder = Remainder.ALL
+        else:
+            by_verdict = {Verdict.BETTER: Remainder.PART, Verdict.BORDERLINE: Remainder.UNCERTAIN}
+            remainder = by_verdict.get(judge(adjusted, chance), Remainder.NOTHING)
+        return cls(split, metric, adjusted, remainder)
+
+    @property
+    def is_threat(self) -> bool:
+        return self.remainder not in (Remainder.ALL, Remainder.NO_RESULT)
+
+    def in_words(self, confounders: str, target: str) -> str:
+        """A sentence without its capital and its full stop."""
+        # Where the figure has not moved, the result's own p still answers the question.
+        figure = estimate(self.adjusted if self.is_threat else replace(self.adjusted, p=None))
+        who = "test subjects" if self.split == "test" else "subjects"
+        among = f"among {who} who are alike in that, {METRICS[self.metric]} is {figure}"
+        doubt = f"the result may be confounded by {confounders}"
+        related = f"the target goes with {confounders}, but"
+        return {
+            Remainder.UNKNOWN: f"{doubt}: subjects who are alike in that hardly ever differ in "
+            f"{target}, so these data cannot tell the two apart",
+            Remainder.NO_RESULT: f"{related} there is no result for that to explain",
+            Remainder.ALL: f"{related} that does not explain the result: {among}",
+            Remainder.PART: f"{doubt} in part, but some of it remains: {among}",
+            Remainder.UNCERTAIN: f"{doubt}, and it is uncertain whether any of it remains: {among}",
+            Remainder.NOTHING: f"{doubt}, and none of it is shown to remain: {among}",
+        }[self.remainder]
+
+
+def _is_promising(result: Estimate, chance: float) -> bool:
+    """Whether p or the interval puts it above chance."""
+    return judge(replace(result, p=result.p or 1.0), chance) is not Verdict.NOT_SHOWN
