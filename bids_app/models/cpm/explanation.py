@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.headline import headline_metric
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Edges
@@ -17,6 +16,7 @@ from bids_app.models.cpm.learner import SINGLE_NETWORKS, contrasted_classes
 from bids_app.reports.wording import METRICS, estimate
 from bids_app.settings.model import Settings
 from bids_app.validation.evaluation import evaluate_part, evaluate_test_set
+from bids_app.validation.headline import headline_metric
 from bids_app.validation.intervals import interval_columns
 from bids_app.validation.metrics import ranking_metric
 
