@@ -261,6 +261,13 @@ def _read_workbook(path: Path, keys: Sequence[str]) -> Rows:
     return next(filter(None, (tables or sheets).values()), [])
 
 
+def read_table_lines(path: Path) -> list[str]:
+    """The lines of a table that may have no header. A workbook's cells are joined by tabs."""
+    if path.suffix.lower() == ".xlsx":
+        return ["\t".join(cells) for _, cells in _read_workbook(path, ())]
+    return list(map(_tidy, _read_table_text(path).split("\n")))
+
+
 def _read_table_text(path: Path) -> str:
     if path.suffix.lower() in (".xls", ".ods", ".sav", ".numbers"):
         raise DataError(f"{path}: that format is not read. Save it as .xlsx, .csv or .tsv.")
