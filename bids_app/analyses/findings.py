@@ -24,6 +24,7 @@ from bids_app.analyses.headline import (
     headline_split,
     is_left_over,
 )
+from bids_app.analyses.restriction import describe_restriction
 from bids_app.analyses.sections import (
     CohortSummary,
     Performance,
@@ -169,6 +170,7 @@ def describe_study(study: Study, samples: Samples) -> Findings:
     )
     if lost and any(lost.values()):
         findings.summary.append(f"Of those: {', '.join(f'{n} {c}' for c, n in lost.items())}.")
+    findings.add(describe_restriction(settings, samples))
     findings.add(describe_relatives(study))
     findings.summary += _describe_imputation(samples)
     rows = study.rows.drop(columns=["label", "unit"]).assign(observed=observed)

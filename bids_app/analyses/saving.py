@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from bids_app.analyses.apply.novelty import mean_motion, typical
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.analyses.sections import UnusedBlocks
 from bids_app.core.arrays import Array
-from bids_app.core.columns import Voxels
+from bids_app.core.columns import Columns, Voxels
 from bids_app.core.errors import DataError
 from bids_app.core.findings import Findings
 from bids_app.core.samples import COVARIATE, Block, Samples
@@ -42,12 +43,13 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
     )
     harmonised = settings.harmonize != "none"
     columns = {name: block.columns for name, block in outcome.samples.blocks.items()}
+    selections = {n: b.selection for n, b in outcome.samples.blocks.items() if b.selection}
     usual = typical(train, outcome.prepared, mean_motion(study)[: len(train)])
     for name in unused_blocks(train):
         usual.pop(f"missing {name}", None)
-        if isinstance(voxels := columns[name], Voxels):
-            # These voxels are one or two subjects' mask. Unused as they are, any others will do.
-            columns[name] = Voxels(voxels.grid, np.arange(len(voxels)))
+        columns[name] = _anonymous(columns[name])
+        if name in selections:
+            selections[name] = replace(selections[name], source=_anonymous(selections[name].source))
     training = {
         "n_subjects": len(set(train.table["participant_id"])),
         "mean": outcome.problem.labels.mean() if study.target.numeric else None,
@@ -69,7 +71,13 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
         outcome.final,
         training,
         kept_resources(cohort.store.root, extraction),
+        selections,
     )
+
+
+def _anonymous(columns: Columns) -> Columns:
+    """An unused block's voxels are one or two subjects' mask, and any others will do."""
+    return Voxels(columns.grid, np.arange(len(columns))) if isinstance(columns, Voxels) else columns
 
 
 def _usual_sessions(cohort: Cohort) -> list[str]:

@@ -162,10 +162,14 @@ class Voxels:
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """Every pair of regions, in the order of ``numpy.triu_indices(n, 1)``."""
+    """Every pair of regions, in the order of ``numpy.triu_indices(n, 1)``.
+
+    ``networks`` is empty, or has each region's network, which may be "".
+    """
 
     regions: tuple[str, ...]
     coordinates: Array | None = None
+    networks: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.regions) * (len(self.regions) - 1) // 2
@@ -173,6 +177,14 @@ class Edges:
     @property
     def pairs(self) -> tuple[Array, ...]:
         return np.triu_indices(len(self.regions), 1)
+
+    def subset(self, chosen: Array) -> "Edges":
+        """The edges among the regions with these numbers."""
+        return Edges(
+            tuple(self.regions[number] for number in chosen),
+            None if self.coordinates is None else self.coordinates[chosen],
+            self.networks and tuple(self.networks[number] for number in chosen),
+        )
 
     def square(self, values: Array) -> Array:
         """Edge values as a symmetric matrix with a zero diagonal."""

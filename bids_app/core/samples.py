@@ -9,11 +9,14 @@ import numpy as np
 
 from bids_app.core.arrays import Array, encode_labels, inner_products
 from bids_app.core.columns import Columns
+from bids_app.core.restriction import Selection
 
 Table = Mapping[str, Array]
 COVARIATE = "covariate:"
 #: The family, and the block, whose features are the columns of ``--predictors``.
 TABLE = "table"
+#: Among a restricted block's ``per_row``, each row's number in the block that was loaded.
+WHOLE_ROW = "whole row"
 #: Smaller eigenvalues of a Gram matrix, relative to the largest, are float32's rounding.
 RANK_TOLERANCE = 1e-10
 
@@ -41,6 +44,8 @@ class Block:
         Whether each fold learns its own columns, as with independent components.
     task : str
         Its task, if the family gives features of several.
+    selection, loaded : Selection and Block, or None
+        If it was restricted or renamed: how, and from which block.
     """
 
     family: str
@@ -51,6 +56,17 @@ class Block:
     shared: Any = None
     learned_columns: bool = False
     task: str = ""
+    selection: Selection | None = None
+    loaded: "Block | None" = None
+
+    @property
+    def whole(self) -> "Block":
+        """The same rows before any restriction."""
+        if self.loaded is None:
+            return self
+        rows = self.per_row[WHOLE_ROW]
+        is_all = np.array_equal(rows, np.arange(len(self.loaded.values)))
+        return self.loaded if is_all else self.loaded.take(rows)
 
     @property
     def source(self) -> str:

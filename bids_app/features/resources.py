@@ -14,7 +14,7 @@ import numpy as np
 
 from bids_app.core.columns import Voxels
 from bids_app.features.base import Family
-from bids_app.inputs.atlases import Parcels, load_atlas
+from bids_app.inputs.atlases import OverlappingMaps, Parcels, load_atlas
 from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import write_json
 from bids_app.outputs.writer import Writer
@@ -33,7 +33,9 @@ def keep_resources(families: Iterable[tuple[Family, str]]) -> None:
             folder = _folder(settings.output_dir, name, recorded[name])
             if name != "atlas":
                 _write_stats_model(folder / given.name, given)
-            elif isinstance(atlas := load_atlas(given, space), Parcels):
+            elif isinstance(
+                atlas := load_atlas(given, space, settings.atlas_labels), Parcels | OverlappingMaps
+            ):
                 _write_atlas(folder, atlas)
 
 
@@ -66,8 +68,16 @@ def _write_stats_model(path: Path, source: Path) -> None:
     write_json(path, header | {"Nodes": nodes})
 
 
-def _write_atlas(folder: Path, atlas: Parcels) -> None:
-    names = dict(zip(map(round, atlas.values.tolist()), atlas.regions, strict=True))
-    labelled = Voxels(atlas.grid, np.flatnonzero(atlas.image))
-    writer = Writer(folder, {"seg": atlas.label}, {"RegionNames": names})
-    writer.image("atlas", labelled, atlas.image[labelled.index], "The atlas of these features.")
+def _write_atlas(folder: Path, atlas: Parcels | OverlappingMaps) -> None:
+    sidecar = {"RegionNames": dict(zip(atlas.numbers, atlas.regions, strict=True))}
+    if atlas.networks:
+        sidecar["RegionNetworks"] = dict(zip(atlas.numbers, atlas.networks, strict=True))
+    writer, meaning = Writer(folder, {"seg": atlas.label}, sidecar), "The atlas of these features."
+    if isinstance(atlas, Parcels):
+        labelled = Voxels(atlas.grid, np.flatnonzero(atlas.image))
+        writer.image("atlas", labelled, atlas.image[labelled.index], meaning)
+        return
+    index, columns = np.unique(atlas.maps.voxel, return_inverse=True)
+    maps = np.zeros((len(atlas.regions), len(index)), np.float32)
+    maps[atlas.maps.region, columns] = atlas.maps.weight
+    writer.image("overlapping atlas", Voxels(atlas.grid, index), maps, meaning)

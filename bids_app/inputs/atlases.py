@@ -1,4 +1,4 @@
-"""Atlases: Seitzman's spheres, a grid of cubes, a label image, or one from TemplateFlow."""
+"""Atlases: Seitzman's spheres, cubes, a label image, overlapping maps, or TemplateFlow's."""
 
 import hashlib
 import os
@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,9 +33,17 @@ from bids_app.core.errors import (
     join_names,
 )
 from bids_app.core.labels import to_label
+from bids_app.core.progress import log
+from bids_app.core.restriction import RegionWeights
 from bids_app.inputs.files import read_json
-from bids_app.inputs.images import label_names, read_map, resample
-from bids_app.inputs.tables import BIDS_MISSING, find_column, numbers, read_table
+from bids_app.inputs.images import iter_maps, label_names, read_map, read_maps, read_shape, resample
+from bids_app.inputs.region_labels import (
+    Region,
+    distinct_names,
+    labels_of_maps,
+    labels_of_values,
+    read_labels,
+)
 from bids_app.outputs.atomic import CheckpointFolder
 from bids_app.outputs.names import parse_name, sidecar_of
 
@@ -51,6 +59,11 @@ HARVARD_OXFORD_TABLES = {"HOCPA": "HOCPA", "HOCPAL": "HOCPA", "HOSPA": "HOSPA"}
 _HARVARD_OXFORD_TEMPLATE = "MNI152NLin6Asym"
 #: The finest atlases in use have about 1,000 regions.
 MAX_REGIONS = 5000
+#: An overlapping map's region is where it reaches this share of its peak.
+CORE_SHARE = 0.25
+#: Two volumes that are more alike than this are of a time series.
+MAX_COSINE = 0.99
+TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".xml", ".lut")
 #: As in ``FSLMNI152_2mm`` and ``ROI_MNI_V4``, but not ``MNIInfant``.
 _MNI_IN_NAME = re.compile(r"MNI(?![A-Za-z])")
 
@@ -67,11 +80,24 @@ class Atlas(ABC):
         The regions' names.
     coordinates : ndarray of shape (n_regions, 3)
         The regions' centres in millimetres; NaN on a surface.
+    networks : tuple of str
+        Each region's network, or empty if they are unknown.
     """
 
     label: str
     regions: tuple[str, ...]
     coordinates: Array
+    networks: tuple[str, ...]
+
+    @property
+    def numbers(self) -> list[int]:
+        """Each region's value in the image, or its volume counting from 1."""
+        return list(range(1, len(self.regions) + 1))
+
+    def described(self) -> list[Region]:
+        networks = self.networks or [""] * len(self.regions)
+        centres = map(tuple, self.coordinates.tolist())
+        return list(map(Region, self.regions, self.numbers, networks, centres))
 
     @property
     def checksum(self) -> str:
@@ -83,13 +109,16 @@ class Atlas(ABC):
     def members(self, grid: Grid) -> list[Array]:
         """Each region's flat voxel indices on a grid; a region may have none."""
 
+    def weights(self, grid: Grid) -> RegionWeights:
+        """Each region's weight at the voxels of a grid."""
+        return RegionWeights.of(self.members(grid))
+
 
 @dataclass(frozen=True, eq=False)
 class Spheres(Atlas):
-    """Spheres, each with a radius in millimetres and the name of its network."""
+    """Spheres, each with a radius in millimetres."""
 
     radii: Array
-    networks: tuple[str, ...]
 
     def members(self, grid: Grid) -> list[Array]:
         inverse = np.linalg.inv(grid.affine)
@@ -120,13 +149,65 @@ class Parcels(Atlas):
     def checksum(self) -> str:
         return hashlib.sha256(super().checksum.encode() + self.image.tobytes()).hexdigest()[:12]
 
+    @property
+    def numbers(self) -> list[int]:
+        return [round(value) for value in self.values.tolist()]
+
     def members(self, grid: Grid) -> list[Array]:
-        if bool(self.grid.grayordinates) != bool(grid.grayordinates):
-            raise UsageError(
-                f"--atlas {self.label} does not fit the images: CIFTI series (--space fsLR) take "
-                "a .dlabel.nii atlas, and volumes a NIfTI one."
-            )
+        _require_same_format(self.label, self.grid, grid)
         return _voxels_by_value(resample(self.image, self.grid, grid, nearest=True), self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class OverlappingMaps(Atlas):
+    """A map of weights on ``grid`` for each region, as in DiFuMo and MSDL."""
+
+    grid: Grid
+    maps: RegionWeights
+
+    @property
+    def checksum(self) -> str:
+        content = self.maps.voxel.tobytes() + self.maps.weight.tobytes()
+        return hashlib.sha256(super().checksum.encode() + content).hexdigest()[:12]
+
+    def members(self, grid: Grid) -> list[Array]:
+        return _cores(self.weights(grid), len(self.regions))
+
+    def weights(self, grid: Grid) -> RegionWeights:
+        _require_same_format(self.label, self.grid, grid)
+        return self.maps if self.grid.matches(grid) else _resampled(self, grid)
+
+
+@lru_cache(maxsize=4)
+def _resampled(atlas: OverlappingMaps, grid: Grid) -> RegionWeights:
+    return _sparse_maps(
+        resample(Voxels(atlas.grid, voxels).spread(weights), atlas.grid, grid)
+        for voxels, weights in atlas.maps.by_region(len(atlas.regions))
+    )
+
+
+def _sparse_maps(volumes: Iterable[Array]) -> RegionWeights:
+    voxels, weights = [], []
+    for volume in volumes:
+        voxels.append(np.flatnonzero(np.isfinite(volume) & (volume != 0)))
+        weights.append(volume[voxels[-1]].astype(np.float32))
+    return RegionWeights.of(voxels, weights)
+
+
+def _cores(maps: RegionWeights, count: int) -> list[Array]:
+    """Each map's voxels near its peak, which is negative if an ICA turned the map over."""
+    return [
+        voxels[weights / weights[np.abs(weights).argmax()] >= CORE_SHARE] if len(voxels) else voxels
+        for voxels, weights in maps.by_region(count)
+    ]
+
+
+def _require_same_format(label: str, atlas: Grid, images: Grid) -> None:
+    if bool(atlas.grayordinates) != bool(images.grayordinates):
+        raise UsageError(
+            f"--atlas {label} does not fit the images: CIFTI series (--space fsLR) take "
+            "a .dlabel.nii atlas, and volumes a NIfTI one."
+        )
 
 
 def _voxels_by_value(image: Array, values: Array) -> list[Array]:
@@ -165,15 +246,19 @@ def require_same_anatomy(path: Path, space: str) -> None:
         )
 
 
-def check_atlas(name: str | None, spaces: Iterable[str]) -> UsageError | None:
+def check_atlas(name: str | None, spaces: Iterable[str], labels: Path | None) -> UsageError | None:
     """Return the error if the default atlas does not suit these spaces; raise it for any other."""
     for space in sorted(set(spaces)):
         if not name and not is_adult_mni(space):
             return _outside_adult_mni("The default atlas", space)
         if name and not space and _is_built_in(name):
             raise _outside_adult_mni(f"The atlas {name}", space)
-        load_atlas(name, space)
+        load_atlas(name, space, labels)
     return None
+
+
+def is_atlas_file(name: str | None) -> bool:
+    return bool(name and ("/" in name or ".nii" in name))
 
 
 def _is_built_in(name: str | None) -> bool:
@@ -190,8 +275,11 @@ def _outside_adult_mni(atlas: str, space: str) -> UsageError:
 
 
 @cache
-def load_atlas(name: str | None, space: str) -> Atlas:
-    """Load the atlas that ``--atlas`` names, and check that it suits images in ``space``."""
+def load_atlas(name: str | None, space: str | None, labels: Path | None = None) -> Atlas:
+    """Load the atlas that ``--atlas`` names, and check that it suits images in ``space``, unless
+    that is unknown. ``labels`` is the table of ``--atlas-labels``."""
+    if labels and _is_built_in(name):
+        raise UsageError("--atlas-labels names the regions of an image. Give that as --atlas.")
     # Other tools may leave out the space of maps that are in MNI space.
     if _is_built_in(name) and space and not is_adult_mni(space):
         raise _outside_adult_mni(f"The atlas {name or SPHERES}", space)
@@ -199,10 +287,11 @@ def load_atlas(name: str | None, space: str) -> Atlas:
         return seitzman_spheres()
     if name.casefold() == CUBES:
         return _grey_matter_cubes()
-    is_file = "/" in name or ".nii" in name
-    path = Path(name) if is_file else fetch_atlas(name, space)
-    require_same_anatomy(path, space)
-    return _read_parcels(path, name)
+    path = Path(name) if is_atlas_file(name) else fetch_atlas(name, space or "")
+    if space is not None:
+        require_same_anatomy(path, space)
+    read = _read_overlapping if read_shape(path)[1] > 1 else _read_parcels
+    return read(path, name, labels)
 
 
 def mni_template(tissue: str) -> tuple[Grid, Array]:
@@ -239,7 +328,7 @@ def seitzman_spheres() -> Spheres:
     atlas = _cached("seitzman", load)
     networks = tuple(atlas["networks"].tolist())
     regions = tuple(f"{network}_{number:03}" for number, network in enumerate(networks, 1))
-    return Spheres(SPHERES, regions, atlas["centres"], atlas["radii"], networks)
+    return Spheres(SPHERES, regions, atlas["centres"], networks, atlas["radii"])
 
 
 def _cached(name: str, load: Callable[[], dict[str, Array]]) -> dict[str, Array]:
@@ -266,7 +355,7 @@ def _grey_matter_cubes() -> Parcels:
     centres = CUBE_MM * (corners + 0.5)
     regions = tuple("x{:.0f}y{:.0f}z{:.0f}".format(*centre) for centre in centres)
     image = voxels.spread(labels[cube_of_voxel])
-    return Parcels(CUBES, regions, centres, grid, image, np.arange(1, len(centres) + 1))
+    return Parcels(CUBES, regions, centres, (), grid, image, np.arange(1, len(centres) + 1))
 
 
 def fetch_atlas(name: str, space: str) -> Path:
@@ -333,7 +422,7 @@ def _harvard_oxford_table(image: Path) -> Path | None:
     return next(filter(Path.is_file, tables), None)
 
 
-def _read_parcels(path: Path, name: str) -> Parcels:
+def _read_parcels(path: Path, name: str, labels: Path | None) -> Parcels:
     grid, image = read_map(path, _space_in_name(path))
     values = np.unique(image[image > 0])
     if len(values) < 2 or np.abs(values - np.rint(values)).max() > 1e-3:
@@ -342,38 +431,81 @@ def _read_parcels(path: Path, name: str) -> Parcels:
         raise DataError(f"{path} has {len(values):,} labels, and the limit is {MAX_REGIONS:,}.")
     image = np.where(image > 0, np.rint(image), np.float32(0))
     values = np.unique(image[image > 0])
-    names = label_names(path) or _region_names(path)
-    regions = [names.get(round(value), str(round(value))) for value in values.tolist()]
-    if len(set(regions)) < len(regions):
-        regions = [f"{region}_{value:.0f}" for region, value in zip(regions, values, strict=True)]
+    numbers = [round(value) for value in values.tolist()]
+    regions, networks = _names(
+        path, labels, numbers, lambda table: labels_of_values(table, numbers)
+    )
     members = _voxels_by_value(image, values)
     centres = np.array([Voxels(grid, index).coordinates.mean(axis=0) for index in members])
-    return Parcels(atlas_label(name), tuple(regions), centres, grid, image, values)
+    return Parcels(atlas_label(name), regions, centres, networks, grid, image, values)
 
 
-def _region_names(image: Path) -> dict[int, str]:
-    """Names from a label image's sidecar, or from its table, which may lack the ``res-`` entity."""
-    sidecar = sidecar_of(image)
-    if sidecar.is_file() and (names := read_json(sidecar).get("RegionNames")):
-        return {int(number): name for number, name in names.items()}
+def _read_overlapping(path: Path, name: str, labels: Path | None) -> OverlappingMaps:
+    grid, count = read_shape(path, _space_in_name(path))
+    if count > MAX_REGIONS:
+        raise DataError(f"{path} has {count:,} volumes, and the limit is {MAX_REGIONS:,} regions.")
+    _require_maps(path, count)
+    maps = _sparse_maps(iter_maps(path))
+    if len(empty := np.flatnonzero(maps.totals(count) == 0)):
+        raise DataError(f"{path}: map {join_names(empty + 1, 5)} is empty. Remove it.")
+    centres = np.array(
+        [Voxels(grid, core).coordinates.mean(axis=0) for core in _cores(maps, count)]
+    )
+    numbers = range(1, count + 1)
+    regions, networks = _names(path, labels, numbers, lambda table: labels_of_maps(table, count))
+    return OverlappingMaps(atlas_label(name), regions, centres, networks, grid, maps)
+
+
+def _require_maps(path: Path, count: int) -> None:
+    """Refuse a time series, and a stack of parcellations such as Craddock's."""
+    first, second = np.nan_to_num(read_maps(path, count=2)[1]).astype(float)
+    if first @ second > MAX_COSINE * np.linalg.norm(first) * np.linalg.norm(second):
+        raise DataError(f"{path} has {count} volumes that are nearly alike, so it is no atlas.")
+    if first.any() and ((first > 0) == (second > 0)).all() and not (first % 1).any():
+        raise DataError(
+            f"{path} has {count} volumes that each label the same voxels. Save the one "
+            "parcellation that you want."
+        )
+
+
+def _names(
+    image: Path, labels: Path | None, numbers: Sequence[int], read: Callable[[Path], list[Region]]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the regions with these numbers, and their networks if any is known."""
+    regions = read(labels) if labels else _own_regions(image, numbers, read)
+    networks = tuple(region.network for region in regions)
+    return distinct_names([r.name for r in regions], numbers), networks if any(networks) else ()
+
+
+def _own_regions(
+    image: Path, numbers: Sequence[int], read: Callable[[Path], list[Region]]
+) -> list[Region]:
+    """The regions as the image, its sidecar or a table beside it names them."""
+    sidecar = read_json(sidecar_of(image)) if sidecar_of(image).is_file() else {}
+    names = label_names(image) or {int(n): v for n, v in sidecar.get("RegionNames", {}).items()}
+    for table in () if names else _tables_beside(image):
+        try:
+            return read(table)
+        except DataError as error:  # It may be a file of another kind, such as a licence.
+            log.warning(f"Not used for the regions' names: {error}")
+    names, networks = names or _harvard_oxford_names(image), sidecar.get("RegionNetworks", {})
+    return [Region(names.get(n, ""), n, networks.get(str(n), "")) for n in numbers]
+
+
+def _tables_beside(image: Path) -> list[Path]:
+    """Tables named like the image, perhaps without its ``res-`` or with ``_labels``."""
     parts = image.name.split(".")[0].split("_")
-    for name in (parts, [part for part in parts if not part.startswith("res-")]):
-        path = image.with_name("_".join(name) + ".tsv")
-        if path.is_file() and (names := _read_names(path)):
-            return names
+    whole, coarse = "_".join(parts), "_".join(p for p in parts if not p.startswith("res-"))
+    stems = dict.fromkeys([whole, coarse, f"{whole}_labels", f"{whole}.nii"])
+    paths = (image.with_name(stem + ending) for ending in TABLE_ENDINGS for stem in stems)
+    return list(filter(Path.is_file, paths))
+
+
+def _harvard_oxford_names(image: Path) -> dict[int, str]:
     if not (table := _harvard_oxford_table(image)):
         return {}
-    names = _read_names(table)
+    names = {region.index or 0: region.name for region in read_labels(table)}
     if parse_name(image.name)["atlas"] != "HOCPAL":
         return names
     left = {2 * number - 1: f"Left {name}" for number, name in names.items()}
     return left | {2 * number: f"Right {name}" for number, name in names.items()}
-
-
-def _read_names(path: Path) -> dict[int, str]:
-    table = read_table(path, ["index"], missing=BIDS_MISSING)  # NA may be the accumbens.
-    index, names = find_column(table, "index"), find_column(table, "name", "label")
-    if not (index and names):
-        return {}
-    pairs = zip(numbers(table[index], path), table[names], strict=True)
-    return {int(number): text for number, text in pairs if text and number >= 0}

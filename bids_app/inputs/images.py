@@ -241,6 +241,13 @@ def read_maps(path: Path, space: str = "", count: int | None = None) -> tuple[Gr
         return grid, apply_scaling(header, values)
 
 
+def iter_maps(path: Path) -> Iterator[Array]:
+    """Each volume, float32 ``(grid.size,)``, of an image that may be too large to hold."""
+    with open_image(path) as (header, stream):
+        for volume in stored_volumes(header, stream):
+            yield apply_scaling(header, volume.ravel().astype(np.float32))
+
+
 def read_map(path: Path, space: str = "") -> tuple[Grid, Array]:
     """A single volume's grid and values, float32 ``(grid.size,)``."""
     with open_image(path) as (header, stream):

@@ -17,6 +17,7 @@ from pydantic import (
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns, Edges, Grid, Voxels
 from bids_app.core.learning import Fitted, FittedPipeline
+from bids_app.core.restriction import Selection
 from bids_app.core.samples import TABLE, Target
 
 #: The categories of each covariate, or None for a number.
@@ -173,6 +174,19 @@ def check_arrays(fitted: FittedPipeline, columns: Mapping[str, Columns], target:
         _check_learner(learner.parts[TABLE], widths.pop(TABLE), target.n_scores)
         learner = learner.parts["brain"]
     _check_learner(learner, sum(widths.values()), target.n_scores)
+
+
+def check_selection(block: str, selection: Selection, columns: Columns) -> None:
+    source, weights = selection.source, selection.weights
+    available, needed = (len(c.regions if isinstance(c, Edges) else c) for c in (source, columns))
+    if isinstance(source, Voxels):
+        _check_voxels(block, source)
+    if weights:
+        _check_indices(f"the regions' voxels in {block}", weights.voxel, available)
+        available = int(weights.region.max()) + 1
+    _check_indices(f"the columns that {block} keeps", selection.kept, available)
+    if len(selection.kept) != needed:
+        raise ValueError(f"{block} is restricted to other columns than it has")
 
 
 def _check_block(block: str, steps: Mapping[str, Fitted], columns: Columns) -> int:

@@ -47,6 +47,7 @@ OUTPUTS: dict[str, dict[str, str]] = {
     "mean": {"stat": "mean", "suffix": "boldmap", "extension": NIFTI},
     "mask": {"desc": "brain", "suffix": "mask", "extension": NIFTI},
     "atlas": {"suffix": "dseg", "extension": NIFTI},
+    "overlapping atlas": {"suffix": "probseg", "extension": NIFTI},
     "motion": {"desc": "motion", "suffix": "timeseries", "extension": ".tsv"},
     "design": {"suffix": "design", "extension": ".tsv"},
     "timeseries": {"stat": "mean", "suffix": "timeseries", "extension": ".tsv"},

@@ -5,7 +5,7 @@ import io
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -18,9 +18,10 @@ from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns, Edges, Grid, Named, Voxels
 from bids_app.core.errors import DataError, MissingInputError
 from bids_app.core.learning import Fitted, FittedPipeline
+from bids_app.core.restriction import RegionWeights, Selection
 from bids_app.core.samples import Target
 from bids_app.outputs.atomic import plain, write_bytes, write_json
-from bids_app.outputs.model_checks import Description, check_arrays
+from bids_app.outputs.model_checks import Description, check_arrays, check_selection
 from bids_app.outputs.names import FORMAT_VERSION, MODEL_ARRAYS, MODEL_DESCRIPTION, model_folder
 from bids_app.outputs.records import require_known_format
 
@@ -34,6 +35,7 @@ class SavedModel:
     ``columns`` say what each block of input must hold. ``extraction`` has each family's
     participant-level settings, where known. ``training`` summarises the training rows.
     ``resources`` has, by setting, the folder with a file that extraction reads.
+    ``selections`` say how the blocks that were restricted follow from those that are loaded.
     """
 
     settings: Mapping[str, Any]
@@ -43,6 +45,12 @@ class SavedModel:
     fitted: FittedPipeline
     training: Mapping[str, Any]
     resources: Mapping[str, Path]
+    selections: Mapping[str, Selection] = field(default_factory=dict)
+
+    @property
+    def loaded_columns(self) -> dict[str, Columns]:
+        """The columns of each block before any restriction."""
+        return {**self.columns, **{name: made.source for name, made in self.selections.items()}}
 
 
 def saved_form(fitted: FittedPipeline) -> FittedPipeline:
@@ -69,6 +77,9 @@ def save_model(folder: Path, model: SavedModel) -> None:
         "columns": _flatten(columns, arrays),
         "fitted": _flatten(Fitted(parts={"steps": steps, "learner": model.fitted.learner}), arrays),
     }
+    if model.selections:
+        selections = {name: _pack_selection(made) for name, made in model.selections.items()}
+        description["selections"] = _flatten(Fitted(parts=selections), arrays)
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, **arrays)
     files = {MODEL_ARRAYS: content.getvalue()} | _resource_files(model.resources)
@@ -107,6 +118,10 @@ def _read_model(folder: Path) -> SavedModel:
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         arrays = dict(archive)
     packed, tree = (_restore(description[key], arrays) for key in ("columns", "fitted"))
+    restricted = (
+        _restore(description["selections"], arrays).parts if "selections" in description else {}
+    )
+    selections = {name: _unpack_selection(part) for name, part in restricted.items()}
     if arrays:
         raise ValueError(f"{MODEL_ARRAYS} has arrays that {MODEL_DESCRIPTION} does not name")
     steps = {name: chain.parts for name, chain in tree.parts["steps"].parts.items()}
@@ -114,10 +129,14 @@ def _read_model(folder: Path) -> SavedModel:
     target = Target(description["target"]["name"], tuple(description["target"]["classes"]))
     columns = {name: _unpack(part) for name, part in packed.parts.items()}
     check_arrays(fitted, columns, target)
+    for name, selection in selections.items():
+        check_selection(name, selection, columns[name])
     settings, extraction, training = (
         description[key] for key in ("settings", "extraction", "training")
     )
-    return SavedModel(settings, extraction, target, columns, fitted, training, resources)
+    return SavedModel(
+        settings, extraction, target, columns, fitted, training, resources, selections
+    )
 
 
 def _cause(error: Exception) -> str:
@@ -182,7 +201,8 @@ def _pack(columns: Columns) -> Fitted:
         return Fitted({"kind": "voxels", **params}, {**arrays, "index": columns.index})
     if isinstance(columns, Edges):
         known = {} if columns.coordinates is None else {"coordinates": columns.coordinates}
-        return Fitted({"kind": "edges", "regions": columns.regions}, known)
+        networks = {"networks": columns.networks} if columns.networks else {}
+        return Fitted({"kind": "edges", "regions": columns.regions, **networks}, known)
     return Fitted({"kind": "named", "names": columns.names})
 
 
@@ -191,5 +211,23 @@ def _unpack(packed: Fitted) -> Columns:
     if params["kind"] == "voxels":
         return Voxels(Grid.unpacked(params, arrays), arrays["index"])
     if params["kind"] == "edges":
-        return Edges(tuple(params["regions"]), arrays.get("coordinates"))
+        networks = tuple(params.get("networks", ()))
+        return Edges(tuple(params["regions"]), arrays.get("coordinates"), networks)
     return Named(tuple(params["names"]))
+
+
+def _pack_selection(selection: Selection) -> Fitted:
+    return Fitted(
+        {"fitted": selection.fitted, "regions": selection.regions, "masked": selection.masked},
+        {"kept": selection.kept, **(vars(selection.weights) if selection.weights else {})},
+        {"source": _pack(selection.source)},
+    )
+
+
+def _unpack_selection(packed: Fitted) -> Selection:
+    params, entries = packed.params, dict(packed.arrays)
+    kept, source = entries.pop("kept"), _unpack(packed.parts["source"])
+    weights = RegionWeights(**entries) if entries else None
+    return Selection(
+        source, kept, weights, params["fitted"], tuple(params["regions"]), params["masked"]
+    )

@@ -13,6 +13,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from bids_app import registry
 from bids_app.analyses import sections
 from bids_app.analyses.clinical.sections import AtSpecificity, DecisionCurve
+from bids_app.analyses.restriction import Restriction
 from bids_app.analyses.sections import Origin
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.findings import MetricsSection
@@ -109,7 +110,7 @@ def _describe_analysis(results: Results) -> str:
 
     methods, parts = results.methods, results.parts
     optional = [sections.AppliedModel, sections.UnusedBlocks, MatchingSummary, Harmonisation]
-    optional += [AtSpecificity, DecisionCurve]
+    optional += [AtSpecificity, DecisionCurve, Restriction]
     optional += [sections.Sessions, sections.Relatives, Audit]
     optional += [Comparisons, GroupComparison, LearningCurve, SiteTransfer]
     optional += [section for method in methods if (r := method.report()) for section in r.metrics]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
 from bids_app.analyses.headline import TOO_FEW
+from bids_app.analyses.restriction import Restriction
 from bids_app.analyses.sections import (
     AddedValue,
     CohortSummary,
@@ -82,6 +83,8 @@ def question(results: Results) -> str:
     target = results.described.study.target
     if cohort.tasks:
         features = f"the tasks {cohort.task}, as {features}"
+    if restriction := Restriction.find(results.described.metrics):
+        features += f", restricted to {restriction.in_words}"
     model = f"with {registry.MODELS[results.described.study.model].title}"
     how = f"from {features}, {model}"
     if sessions := Sessions.find(results.metrics):

@@ -31,6 +31,9 @@ COLUMNS = {
     "accuracy": ("response_accuracy", "SubjectResponseCorrectness", "CorrectGo", "accuracy"),
 }
 MAX_COMPONENTS = 300
+_USES_ATLAS = (
+    extracted("connectivity") | uses_model("gp") | given("regions") | given("region_means")
+)
 
 
 class FeatureOptions(OptionGroup):
@@ -170,12 +173,34 @@ class FeatureOptions(OptionGroup):
     )
     atlas: str | None = option(
         None,
-        "A label image (NIfTI, or .dlabel.nii for CIFTI), 'grid' for about 900 cubes of grey "
-        "matter, or a TemplateFlow atlas such as Schaefer2018:200Parcels7Networks. Default: "
-        "Seitzman's 300 spheres.",
+        "A label image (NIfTI, or .dlabel.nii for CIFTI), a 4-D image of overlapping maps, 'grid' "
+        "for about 900 cubes of grey matter, or a TemplateFlow atlas such as "
+        "Schaefer2018:200Parcels7Networks. Default: Seitzman's 300 spheres. At the group level, a "
+        "file also gives the coordinates of another tool's regions.",
         "FILE|NAME",
-        needs=extracted("connectivity") | uses_model("gp"),
+        needs=_USES_ATLAS,
         scope=Scope.PRIVATE | Scope.BOTH_LEVELS,
+    )
+    atlas_labels: Path | None = option(
+        None,
+        "The regions' name, and optionally index, network, x, y and z: TSV, CSV, FreeSurfer's "
+        "colour table, FSL's XML or a list. Default: the table beside --atlas. At the group level "
+        "it also names another tool's regions.",
+        "TABLE",
+        needs=_USES_ATLAS,
+        scope=Scope.PRIVATE | Scope.BOTH_LEVELS,
+    )
+    mask: Path | None = option(
+        None, "Analyse only the voxels where this image is above zero.", "FILE", scope=Scope.PRIVATE
+    )
+    regions: tuple[str, ...] = option(
+        (),
+        "Analyse only these regions or networks: their voxels, or the edges among them. Words of "
+        "a name will do, and * is a wildcard.",
+        "NAME",
+    )
+    region_means: bool = option(
+        False, "Average maps within each region of --atlas, or else within --mask."
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(
         "tangent", "How time series become features.", needs=analysed("connectivity", "ica")

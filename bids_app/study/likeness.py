@@ -60,7 +60,7 @@ def find_alike(samples: Samples) -> list[AlikePair]:
     sites = _of_subjects(samples.table.get("site", np.zeros(len(samples))), subjects)
     found: dict[tuple[int, int], float] = {}
     for block in samples.blocks.values():
-        if fingerprints := take_fingerprints(block, subjects):
+        if fingerprints := take_fingerprints(block.whole, subjects):
             for first, second, likeness in _alike_in(fingerprints, units, sites):
                 found[first, second] = max(likeness, found.get((first, second), 0.0))
     return [

@@ -11,6 +11,7 @@ from bids_app.features.base import Request
 from bids_app.features.change import as_change
 from bids_app.features.table.family import predictor_levels
 from bids_app.outputs.saved_model import SavedModel
+from bids_app.study.restriction import restrict, select
 from bids_app.study.sources import Source
 from bids_app.study.study import Study
 
@@ -35,8 +36,17 @@ def load_samples(study: Study, workers: Workers, model: SavedModel | None = None
             loaded = source.family.load(request)
         for name, block in loaded.items():
             full_name = source.name + name.removeprefix(source.family.name)
-            blocks[full_name] = replace(block, task=source.task)
+            blocks[full_name] = _restricted(
+                full_name, replace(block, task=source.task), study, model
+            )
     return Samples(blocks, study.table())
+
+
+def _restricted(name: str, block: Block, study: Study, model: SavedModel | None) -> Block:
+    if model is None:
+        return restrict(name, block, study.cohort)
+    selection = model.selections.get(name)
+    return select(block, selection, model.columns[name]) if selection else block
 
 
 def _as_saved(source: Source, study: Study, model: SavedModel) -> tuple[Source, dict[str, Columns]]:
@@ -47,7 +57,7 @@ def _as_saved(source: Source, study: Study, model: SavedModel) -> tuple[Source, 
             break
     return source, {
         source.family.name + name.removeprefix(source.name): columns
-        for name, columns in model.columns.items()
+        for name, columns in model.loaded_columns.items()
         if name.split()[0] == source.name
     }
 

@@ -238,7 +238,8 @@ def _scans(study: Study) -> pd.DataFrame:
 def _measured_maps(study: Study, samples: Samples) -> Iterator[tuple[str, pd.DataFrame]]:
     """The name of each block of maps, and the measures of the scans that have a file of it."""
     rows, numbers = study.rows, _scan_numbers(study)
-    for name, block in samples.blocks.items():
+    for name, restricted in samples.blocks.items():
+        block = restricted.whole
         if block.kind != "matrix" or not isinstance(block.columns, Voxels):
             continue
         condition = name.partition(" ")[2].casefold()

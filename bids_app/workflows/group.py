@@ -32,6 +32,7 @@ from bids_app.settings.options import Scope
 from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import AnalysisKind
 from bids_app.study.loading import load_samples
+from bids_app.study.restriction import check_restriction
 from bids_app.study.screening import grossly_off, require_few_excluded
 from bids_app.study.study import Study
 from bids_app.validation.assembly import check_settings
@@ -94,6 +95,7 @@ def _resolve(cohort: Cohort, name: str) -> Analysis:
     """The cohort's analysis. The rarer kinds are imported only when they run."""
     cohort = replace(cohort, settings=cohort.settings.updated(name=name))
     if cohort.kind is not AnalysisKind.EXTERNAL:
+        check_restriction(cohort)
         for method in registry.methods_used(cohort.settings):
             method.check(cohort)
     match cohort.kind:
@@ -189,7 +191,12 @@ def _screen_rivals_alike(
 
 def _features_key(cohort: Cohort) -> object:
     files = tuple(file.path for file in cohort.all_files)
-    return files, cohort.settings.network_features, cohort.settings.harmonize
+    return (
+        files,
+        cohort.settings.network_features,
+        cohort.settings.harmonize,
+        cohort.settings.regions,
+    )
 
 
 def _grossly_off(study: Study, workers: Workers) -> dict[str, str]:

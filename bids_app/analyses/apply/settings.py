@@ -80,6 +80,9 @@ def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
         "predictors": [renaming.in_dataset(name) for name in trained.predictors],
         "space": _space(model),
         "test_set": None,
+        "mask": None,
+        "regions": trained.regions,
+        "region_means": trained.region_means,
         "include": [*given.include, *filter(None, [given.test_set])],
     }
     for name, categories in columns_needed(model).items():
@@ -156,7 +159,7 @@ def require_trained_template(model: SavedModel, spaces: Iterable[str]) -> None:
 
 def _space(model: SavedModel) -> str | None:
     spaces = [recorded.get("space") for recorded in model.extraction.values()]
-    spaces += [c.grid.space for c in model.columns.values() if isinstance(c, Voxels)]
+    spaces += [c.grid.space for c in model.loaded_columns.values() if isinstance(c, Voxels)]
     return next(filter(None, spaces), None)
 
 
@@ -166,6 +169,7 @@ def _resources(model: SavedModel, given: Settings) -> dict[str, Any]:
         for name in (name for name in RESOURCES if recorded.get(name)):
             if name in model.resources:
                 values[name] = str(resource_file(model.resources[name]))
+                values |= {"atlas_labels": None} if name == "atlas" else {}
             elif name == "atlas" and recorded[name].split()[0] == SPHERES:
                 values[name] = SPHERES
             elif not getattr(given, name):

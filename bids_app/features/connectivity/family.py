@@ -16,6 +16,7 @@ from bids_app.core.errors import DataError, ExpectedError, UsageError, join_name
 from bids_app.core.findings import ResultTable
 from bids_app.core.learning import Step
 from bids_app.core.progress import log, track
+from bids_app.core.restriction import RegionWeights
 from bids_app.core.samples import Block
 from bids_app.features.base import Family, Request, require_degrees_of_freedom
 from bids_app.features.connectivity.imported import (
@@ -28,7 +29,15 @@ from bids_app.features.connectivity.imported import (
 )
 from bids_app.features.connectivity.solver import Connectome, pooled_correlation, region_means
 from bids_app.features.maps import ROWS_PER_TASK, prefer_combined, require_memory
-from bids_app.inputs.atlases import atlas_label, check_atlas, load_atlas
+from bids_app.features.regions import fit_region_series
+from bids_app.inputs.atlases import (
+    Atlas,
+    OverlappingMaps,
+    atlas_label,
+    check_atlas,
+    is_atlas_file,
+    load_atlas,
+)
 from bids_app.inputs.bold import Bold, Sampling
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.files import read_json
@@ -53,26 +62,36 @@ class ConnectivityFamily(Family):
         return {"seg": atlas_label(self.settings.atlas)}
 
     def recorded_settings(self, space: str) -> dict[str, Any]:
-        atlas = load_atlas(self.settings.atlas, space)
-        return super().recorded_settings(space) | {"atlas": f"{atlas.label} {atlas.checksum}"}
+        atlas = self._atlas(space)
+        kind = " overlapping" if isinstance(atlas, OverlappingMaps) else ""
+        return super().recorded_settings(space) | {"atlas": f"{atlas.label} {atlas.checksum}{kind}"}
+
+    def _atlas(self, space: str) -> Atlas:
+        return load_atlas(self.settings.atlas, space, self.settings.atlas_labels)
 
     def why_not_applicable(self, runs: Sequence[Run]) -> ExpectedError | None:
-        return check_atlas(self.settings.atlas, (run.space for run in runs))
+        return check_atlas(
+            self.settings.atlas, (run.space for run in runs), self.settings.atlas_labels
+        )
 
     def check(self, data: RunData) -> None:
         require_degrees_of_freedom(self.denoising(data), data)
 
     def sampling(self, data: RunData) -> Sampling:
-        inside = np.concatenate(_members(self.settings.atlas, data.grid))
+        inside = _weights(self._atlas(data.grid.space), data.grid).voxel
         voxels = data.mask.subset(np.isin(data.mask.index, inside))
         if not len(voxels):
             raise DataError(f"No region of the atlas lies in {data.run.mask}. Check its space.")
         return Sampling(voxels)
 
     def extract(self, data: RunData, bold: Bold, writer: Writer) -> None:
-        atlas, series = load_atlas(self.settings.atlas, data.grid.space), bold.series[self.name]
-        members = _members(self.settings.atlas, data.grid)
-        signals, coverage = region_means(series.values, series.mean, series.voxels.index, members)
+        atlas, series = self._atlas(data.grid.space), bold.series[self.name]
+        weights, size = _weights(atlas, data.grid), len(atlas.regions)
+        sampled = series.values, series.mean, series.voxels.index
+        if isinstance(atlas, OverlappingMaps):
+            signals, coverage = fit_region_series(*sampled, weights, size)
+        else:
+            signals, coverage = region_means(*sampled, [v for v, _ in weights.by_region(size)])
         cleaned = self.denoising(data).residuals(signals)
         cleaned[~data.kept] = np.nan
         meaning = (
@@ -83,6 +102,7 @@ class ConnectivityFamily(Family):
             {},
             SamplingFrequency=1 / data.repetition_time,
             RegionCoordinates=atlas.coordinates.round(1),
+            **{"RegionNetworks": atlas.networks} if atlas.networks else {},
         ).table("timeseries", ResultTable(pd.DataFrame(cleaned, columns=atlas.regions), meaning))
         rows = {"region": atlas.regions, "coverage": coverage}
         writer.table("coverage", ResultTable(rows, "The share of each region's voxels with data."))
@@ -96,7 +116,9 @@ class ConnectivityFamily(Family):
         if self.design.conditions:
             raise UsageError("--decode needs a map of each condition, which connectivity lacks.")
         atlases = sorted({_atlas_of(file) for file in files})
-        if self.settings.atlas:
+        # Another tool's name for its one atlas need not be that of the atlas's file.
+        only_places = is_atlas_file(self.settings.atlas) and not any(file.record for file in files)
+        if self.settings.atlas and not (only_places and len(atlases) == 1):
             atlases = [match_name(atlas_label(self.settings.atlas), atlases, "atlas")]
         if len(atlases) > 1:
             raise UsageError(
@@ -143,9 +165,9 @@ class ConnectivityFamily(Family):
 
 
 @lru_cache(maxsize=4)
-def _members(atlas: str | None, grid: Grid) -> list[Array]:
-    """Each region's voxel indices. Cached, as a cohort's runs share a few grids."""
-    return load_atlas(atlas, grid.space).members(grid)
+def _weights(atlas: Atlas, grid: Grid) -> RegionWeights:
+    """Each region's voxels. Cached, as a cohort's runs share a few grids."""
+    return atlas.weights(grid)
 
 
 def _atlas_of(file: StoredFile) -> str:
@@ -184,7 +206,10 @@ def _edges_of(request: Request, all_headers: Mapping[Path, Names]) -> Edges:
     centres = np.array(sidecar.get("RegionCoordinates", np.nan), dtype=float)
     regions = tuple(dict.fromkeys(chain(headers[path], *headers.values())))
     located = centres.shape == (len(regions), 3) and np.isfinite(centres).all()
-    return Edges(regions, centres if located else None)
+    networks = tuple(sidecar.get("RegionNetworks", ()))
+    return Edges(
+        regions, centres if located else None, networks if len(networks) == len(regions) else ()
+    )
 
 
 def _require_common_regions(present: Array, request: Request) -> None:

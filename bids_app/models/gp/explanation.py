@@ -116,7 +116,9 @@ def _weight_maps(outcome: StudyOutcome) -> Findings:
             meaning = "-log10 of the weight's p, corrected by the maximum statistic."
             findings.maps.append(ResultMap("logp", weights.contrast, -np.log10(p), voxels, meaning))
         named = settings.atlas or is_adult_mni(voxels.grid.space)
-        atlas = load_atlas(settings.atlas, voxels.grid.space) if named else None
+        atlas = (
+            load_atlas(settings.atlas, voxels.grid.space, settings.atlas_labels) if named else None
+        )
         members = region_columns(atlas, voxels) if atlas else {}
         if not voxels.grid.grayordinates:
             clusters += _clusters(replace(weights, values=kept), voxels, p, members)
@@ -288,7 +290,7 @@ def check_regions(cohort: Cohort) -> None:
             if not family.gives_maps:
                 raise _not_a_map(family.name)
             if space := cohort.space_of(family.name):
-                load_atlas(cohort.settings.atlas, space)
+                load_atlas(cohort.settings.atlas, space, cohort.settings.atlas_labels)
 
 
 def _not_a_map(name: str) -> UsageError:
@@ -301,7 +303,7 @@ def _by_region(outcome: StudyOutcome) -> tuple[Problem, Atlas]:
     for name, block in whole.items():
         if block.kind != "matrix" or not isinstance(block.columns, Voxels):
             raise _not_a_map(name)
-        atlas = load_atlas(settings.atlas, block.columns.grid.space)
+        atlas = load_atlas(settings.atlas, block.columns.grid.space, settings.atlas_labels)
         for region, columns in region_columns(atlas, block.columns).items():
             blocks[f"{name}: {region}" if len(whole) > 1 else region] = replace(
                 block, values=block.values[:, columns], columns=block.columns.subset(columns)
