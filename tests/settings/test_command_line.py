@@ -6,8 +6,8 @@ import pytest
 from bids_app.cli import main
 from bids_app.settings.parser import parse
 from bids_app.settings.resolve import resolve
+from tests import designs
 from tests.effect_maps import write_maps
-from tests.support import edit_table
 
 
 def test_flags_override_analysis_tables_which_override_their_file(tmp_path):
@@ -77,10 +77,10 @@ def test_extraction_options_are_pointed_out_beside_another_tools_features(comman
 
 
 def test_advice_can_be_pasted_into_a_shell(analyse, tmp_path):
-    root, maps = write_maps(tmp_path / "bids", (1, 1), size=15)
-    column = "IQ $(reboot); it's"
-    scores = np.arange(30) % 2 * 100 + np.arange(30)
-    edit_table(root / "participants.tsv", lambda table: table.assign(**{column: scores}))
-    warnings = analyse(root, maps, "--audit", column, "--permutations", "0").metrics["warnings"]
-    (advice,) = (text.partition("See what remains with ")[2] for text in warnings if column in text)
-    assert shlex.split(advice)[:2] == ["--covariates", column]
+    root, column = tmp_path / "bids", "IQ $(reboot); it's"
+    scores = np.random.default_rng(0).normal(size=60) + 2 * (np.arange(60) % 2)
+    designs.write_maps(root, designs.noisy_maps(np.random.default_rng(1), scores))
+    dataset = designs.write_people(root, group=designs.two_groups(60), **{column: scores})
+    warnings = analyse(*dataset, "--audit", column, "--permutations", "0").metrics["warnings"]
+    (advice,) = (text.partition(", try ")[2] for text in warnings if column in text)
+    assert shlex.split(advice.removesuffix("."))[:2] == ["--covariates", column]
