@@ -5,6 +5,7 @@ Settings that name a file or folder count by its content, as mounts differ betwe
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,12 +44,14 @@ class Source:
 def describe_sources(settings: Settings, feature_files: Iterable[Path]) -> dict[str, Source]:
     """The content of each setting that names a file or folder which the result depends on."""
     sources = {}
+    if settings.features_pattern:
+        sources["features_pattern"] = _matched(settings.features_pattern, feature_files)
     for name in ANALYSIS_SETTINGS:
         value = getattr(settings, name)
         if not value or not names_files(name, value) or name == "derivatives":
             continue
         if name == "features_dir":
-            if value.resolve() != settings.output_dir.resolve():
+            if value.resolve() != settings.output_dir.resolve() and not settings.features_pattern:
                 sources[name] = _features(settings, value, feature_files)
         elif name == "apply":
             paths = [model_folder(value) / file for file in (MODEL_DESCRIPTION, MODEL_ARRAYS)]
@@ -61,11 +64,22 @@ def describe_sources(settings: Settings, feature_files: Iterable[Path]) -> dict[
 
 
 def _features(settings: Settings, folder: Path, files: Iterable[Path]) -> Source:
-    contents = sorted(digest([path.name, *_checksums([path])]) for path in files)
+    contents = _contents(files)
     marks, dataset = contents[:_SAMPLE_SIZE], settings.bids_dir.resolve()
     if folder.resolve().is_relative_to(dataset):
         marks.append(f"{dataset_name(dataset) or ''}:{folder.resolve().relative_to(dataset)}")
     return Source(digest(contents), marks)
+
+
+def _matched(pattern: str, files: Iterable[Path]) -> Source:
+    """The files count, and what the placeholders make of them, but not where they lie."""
+    contents = _contents(files)
+    roles = "".join(re.findall(r"\{\w+\}", pattern))
+    return Source(digest([roles, *contents]), contents[:_SAMPLE_SIZE])
+
+
+def _contents(files: Iterable[Path]) -> list[str]:
+    return sorted(digest([path.name, *_checksums([path])]) for path in files)
 
 
 def _checksums(paths: Iterable[Path]) -> list[str]:
@@ -110,7 +124,7 @@ def _description(settings: Settings, sources: Mapping[str, Source]) -> str:
     chosen = {
         name: "" if names_files(name, value) else value
         for name, value in chosen_settings(settings).items()
-        if name not in ("name", "derivatives", "features_dir")
+        if name not in ("name", "derivatives", "features_dir", "features_pattern")
     } | {name: source.checksum for name, source in sources.items()}
     is_spelt_out = chosen.keys() <= set(_SPELT_OUT) and "".join(words).isascii()
     if is_spelt_out and len(label) <= MAX_NAME_LENGTH:

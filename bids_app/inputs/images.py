@@ -15,6 +15,7 @@ from xml.parsers.expat import ExpatError
 import nibabel as nib
 import numpy as np
 from isal.igzip_lib import DECOMP_GZIP, IgzipDecompressor, IsalError
+from nibabel.filebasedimages import ImageFileError
 from nibabel.nifti1 import data_type_codes
 from nibabel.spatialimages import HeaderDataError
 
@@ -25,6 +26,7 @@ from bids_app.inputs.files import require_file
 from bids_app.outputs.images import CIFTI_EXTENSION_CODE, CiftiLayout, parse_cifti_header
 
 BLOCK_BYTES = 2**17
+ANALYZE = (".img", ".hdr", ".img.gz", ".hdr.gz")
 CIFTI_INTENTS = range(3000, 3100)
 #: fMRIPrep's densest header, of 170,494 grayordinates, is under 2 MB.
 MAX_HEADER_BYTES = 64 * 2**20
@@ -99,9 +101,12 @@ class CiftiHeader(nib.Nifti2Header):
 @contextmanager
 def open_image(path: Path) -> Iterator[tuple[Any, Any]]:
     """Yield the NIfTI header, and a stream positioned at the first voxel."""
-    if not path.name.lower().endswith((".nii", ".nii.gz")) and path.is_file():
-        raise DataError(f"{path} is not a .nii or .nii.gz image. Convert it to one.")
+    if not path.name.lower().endswith((".nii", ".nii.gz", *ANALYZE)) and path.is_file():
+        raise DataError(f"{path} is not a .nii, .nii.gz or .img image. Convert it to one.")
     try:
+        if path.name.lower().endswith(ANALYZE):
+            yield _open_pair(path)
+            return
         with require_file(path).open("rb") as file:
             stream = GzipStream(file) if _is_compressed(path) else file
             header = _read_header(stream)
@@ -112,6 +117,22 @@ def open_image(path: Path) -> Iterator[tuple[Any, Any]]:
         raise MissingInputError(f"Cannot read {path}: {error.strerror}.") from error
     except _UNREADABLE as error:
         raise DataError(f"{path} is truncated or corrupt ({error}). Fetch it again.") from error
+
+
+def _open_pair(path: Path) -> tuple[Any, IO[bytes]]:
+    """An Analyze or NIfTI pair as a single file in memory, placed as SPM would place it."""
+    try:
+        pair: Any = nib.load(require_file(path))
+    except ImageFileError:
+        raise DataError(f"{path} is no Analyze image. It needs both its .hdr and .img.") from None
+    if np.prod(pair.shape, dtype=float) > MAX_VOXELS:
+        raise DataError(f"{path} has shape {pair.shape}; the limit is {MAX_VOXELS:,} voxels.")
+    known = pair.header if isinstance(pair, nib.Nifti1Pair) else None
+    image = nib.Nifti1Image(pair.get_fdata(dtype=np.float32), pair.affine, known, dtype=np.float32)
+    stream = io.BytesIO(image.to_bytes())
+    header = _read_header(stream)
+    stream.seek(header.get_data_offset())
+    return header, stream
 
 
 def _is_compressed(path: Path) -> bool:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bids_app.core.errors import DataError, ExpectedError, MissingInputError, join_names
+from bids_app.core.errors import (
+    DataError,
+    ExpectedError,
+    MissingInputError,
+    UsageError,
+    join_names,
+    suggestion,
+)
 from bids_app.core.labels import canonical
 from bids_app.core.progress import log
 from bids_app.inputs.cells import read_description, read_levels, real_levels
@@ -101,6 +108,8 @@ class SubjectTables:
         self._are_all_subjects = not settings.participant_label
         self._by_folded_name: dict[str, Column] = {}
         self._unfetched: Path | None = None
+        self._id_column = settings.id_column
+        self._headers: list[str] = []
         folders = (raw, settings.bids_dir)
         participants = [
             folder / f"participants.{extension}"
@@ -114,6 +123,10 @@ class SubjectTables:
                 self._join(table._replace(sessions=[""] * len(table.lines)))
         for path in settings.phenotypes:
             self._join(self._read(path))
+        if self._id_column and not find_name(self._headers, self._id_column):
+            hint = suggestion(self._id_column, self._headers)
+            hint = hint if self._headers else "Give the table with --phenotypes."
+            raise UsageError(f"No table has the --id-column '{self._id_column}'. {hint}")
         for path in sorted(raw.glob("phenotype/*.tsv")):
             self._join_if_readable(path, path.parent, rename_known=True)
         for path in _first_present(folder / "sessions.tsv" for folder in folders):
@@ -139,11 +152,14 @@ class SubjectTables:
             log.warning(f"{error} That table was not used.")
 
     def _read(self, path: Path) -> _Table:
-        lines, columns = read_columns(path, _ID_COLUMNS, BIDS_MISSING)
-        if not (keys := _names_among(columns, _ID_COLUMNS)):
+        known = (*filter(None, [self._id_column]), *_ID_COLUMNS)
+        lines, columns = read_columns(path, known, BIDS_MISSING)
+        self._headers += columns
+        if not (keys := _names_among(columns, known)):
             names = join_names(columns) or "none"
             raise DataError(
-                f"{path} has no column participant_id. Add one; its columns are: {names}."
+                f"{path} has no column {known[0]}. Name the subjects' column with --id-column; "
+                f"its columns are: {names}."
             )
         written = _labels(columns.pop(keys[0]))
         parts = [split_visit_id(text) for text in written]

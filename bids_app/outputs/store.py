@@ -32,12 +32,23 @@ _FEATURE_FILE = re.compile(
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How a file of ``regions`` is read. A matrix has a ``scale``; a ``transposed`` series has a
+    row for each region."""
+
+    regions: tuple[str, ...]
+    transposed: bool = False
+    scale: str = ""
+
+
+@dataclass(frozen=True)
 class StoredFile:
     """A file, its entities, and, if it is ours, the record that lists it."""
 
     path: Path
     entities: Entities
     record: Record | None = None
+    layout: Layout | None = None
 
     @property
     def participant_id(self) -> str:

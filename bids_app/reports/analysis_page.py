@@ -151,7 +151,8 @@ def _checklist(results: Results) -> Iterator[Table]:
 def write_analysis_page(results: Results, provenance: Provenance) -> None:
     """``provenance`` is that of the features in the output folder."""
     folder, task = results.folder, results.cohort.task
-    provenance = Provenance() if results.settings["features_dir"] else provenance
+    if results.settings["features_dir"] or results.settings.get("features_pattern"):
+        provenance = Provenance()
     builders = {
         **_layout(results),
         "Methods": (partial(_methods, provenance=provenance), _checklist),

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import field_validator
 
@@ -59,6 +60,16 @@ class InputOptions(OptionGroup):
         "series. Default: OUTPUT_DIR, else the only such folder in BIDS_DIR/derivatives.",
         "DIR",
     )
+    features_pattern: str | None = _private(
+        None,
+        "Any tool's maps, region series or connectivity matrices, by their path in BIDS_DIR, with "
+        "{subject}, {session}, {run}, {condition} and *: 'rois/*_{subject}_rois_ho.1D'. BIDS_DIR "
+        "may then be any folder.",
+        "PATTERN",
+    )
+    read_as: Literal["auto", "regions-in-columns", "regions-in-rows", "correlation", "fisher-z"] = (
+        _private("auto", "How another tool's series or matrices lie, if the files do not show it.")
+    )
 
     @field_validator("participant_label", "session_label", "task")
     @classmethod
@@ -71,6 +82,9 @@ class CohortOptions(OptionGroup):
 
     phenotypes: tuple[Path, ...] = _private(
         (), "Further tables, joined on participant_id, and on session_id if they have it.", "FILE"
+    )
+    id_column: str | None = _private(
+        None, "The subjects' column in --phenotypes. Default: participant_id or the like.", "COL"
     )
     categorical: tuple[str, ...] = _private((), "Read these columns as categories.", "COL")
     numeric: tuple[str, ...] = _private((), "Read these columns as numbers.", "COL")

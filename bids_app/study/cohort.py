@@ -36,6 +36,7 @@ from bids_app.study.design import (
     StudyDesign,
     analysis_kind,
 )
+from bids_app.study.matched import MatchedStore
 from bids_app.study.predictors import resolve_predictors
 from bids_app.study.sites import with_site
 from bids_app.study.sources import Source, find_files, sources_of
@@ -223,10 +224,11 @@ def _clash(first: Any, second: Any) -> bool:
 @dataclass(frozen=True)
 class ModelData:
     """What a saved model was trained on, in a new dataset's names: the ``sessions`` to use unless
-    others are chosen, and each family's tasks if it fused several."""
+    others are chosen, and each family's tasks if it fused several, and its number of regions."""
 
     sessions: Sequence[str] = ()
     tasks_by_family: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    n_regions: int | None = None
 
 
 def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohort:
@@ -267,12 +269,13 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
         raise UsageError("--features table needs --predictors, the columns to use.")
     table_alone = settings.features == (TABLE,)
     root = settings.features_dir or settings.output_dir
-    store = FeatureStore(
-        root if table_alone else features_root(settings),
-        settings.participant_label,
-        not table_alone,
-    )
-    if store.root != root:
+    store: FeatureStore
+    if settings.features_pattern:
+        store = MatchedStore(settings, model.n_regions)
+    else:
+        folder = root if table_alone else features_root(settings)
+        store = FeatureStore(folder, settings.participant_label, not table_alone)
+    if store.root != root and not settings.features_pattern:
         settings = settings.updated(features_dir=store.root)
     subjects = [f"sub-{label}" for label in store.subjects]
     raw = raw_root(settings.bids_dir)

@@ -22,6 +22,7 @@ from bids_app.core.errors import (
     DataError,
     ExpectedError,
     InvalidBidsError,
+    UsageError,
     join_names,
 )
 from bids_app.core.parallel import Workers, connect, cpu_limits, memory_limits
@@ -78,7 +79,9 @@ def _compute(level: str, analyses: Sequence[Settings], workers: Workers) -> int:
         from bids_app.workflows.group import run_group_level
 
         return run_group_level(analyses, workers)
-    if not settings.skip_bids_validation:
+    if settings.features_pattern and not settings.apply:
+        raise UsageError("--features-pattern names finished features. Run the group level.")
+    if not (settings.skip_bids_validation or settings.features_pattern):
         validate_input(settings)
     if settings.apply:
         from bids_app.analyses.apply.participant import apply_to_subjects

@@ -74,11 +74,11 @@ def _apply(given: Settings, workers: Workers) -> int:
     priors(settings, model.target)
     warn_of_overruled(model, given)
     code = 0
-    if not given.features_dir and settings.features != (TABLE,):
+    if not (given.features_dir or given.features_pattern) and settings.features != (TABLE,):
         if not model.extraction:
             raise UsageError(
                 f"{given.apply} was trained on another tool's features. Make them in the same way "
-                "for this dataset, and give their --features-dir."
+                "for this dataset, and give their --features-dir or --features-pattern."
             )
         passes = extraction_passes(model, given)
         subjects = _check_dataset(model, passes)

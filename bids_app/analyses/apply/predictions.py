@@ -76,6 +76,7 @@ def cohort_for(model: SavedModel, settings: Settings) -> Cohort:
     # Trials are chosen from the dataset's own events, and not by the names of files.
     decode = settings.decode if cohort.design.sample is SampleKind.TRIAL else trained.decode
     maps = [file for file in cohort.all_files if file.entities["extension"] != ".tsv"]
+    maps = [file for file in maps if not file.layout]
     require_trained_template(model, filter(None, (space_of(file.entities) for file in maps)))
     _require_same_extraction(model, cohort)
     return replace(

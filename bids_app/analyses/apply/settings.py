@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bids_app.core.columns import Voxels, same_anatomy, split_cohort
+from bids_app.core.columns import Edges, Voxels, same_anatomy, split_cohort
 from bids_app.core.errors import DataError, MissingInputError, UsageError, join_names
 from bids_app.core.progress import log
 from bids_app.features.design import parse_contrast
@@ -56,7 +56,8 @@ def model_data(model: SavedModel, given: Settings) -> ModelData:
     # A model of single visits holds for any of them, unless it tells them apart.
     any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
     sessions = () if any_visit else model.training.get("sessions", ())
-    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks))
+    n_regions = next((len(c.regions) for c in model.columns.values() if isinstance(c, Edges)), None)
+    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), n_regions)
 
 
 def _classifies_visits(model: SavedModel) -> bool:

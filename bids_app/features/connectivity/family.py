@@ -26,6 +26,8 @@ from bids_app.features.connectivity.imported import (
     require_same_regions,
     without_outliers,
 )
+from bids_app.features.connectivity.layout import is_matrix, read_by_region
+from bids_app.features.connectivity.matrices import require_invertible
 from bids_app.features.connectivity.solver import Connectome, pooled_correlation, region_means
 from bids_app.features.maps import ROWS_PER_TASK, prefer_combined, require_memory
 from bids_app.inputs.atlases import atlas_label, check_atlas, load_atlas
@@ -120,7 +122,10 @@ class ConnectivityFamily(Family):
 
     def load(self, request: Request) -> dict[str, Block]:
         by_row = request.files_by_row()
-        headers = {file.path: read_region_names(file.path) for file in chain(*by_row)}
+        headers = {
+            file.path: file.layout.regions if file.layout else read_region_names(file.path)
+            for file in chain(*by_row)
+        }
         if request.saved_columns:
             edges = request.saved_columns[self.name]
             assert isinstance(edges, Edges)
@@ -136,7 +141,13 @@ class ConnectivityFamily(Family):
             values[rows], volumes[rows] = part
         if not request.saved_columns:
             _require_common_regions(present_regions(values)[request.rows["split"] == "cv"], request)
-        return {self.name: Block(self.name, values, edges, "covariance", {"volumes": volumes})}
+        per_row = {"volumes": volumes}
+        if any(map(is_matrix, request.files)):
+            per_row = {}
+            if self.settings.connectivity_kind != "correlation":
+                for matrix, files in zip(values, by_row, strict=True):
+                    require_invertible(matrix, files[0].path)
+        return {self.name: Block(self.name, values, edges, "covariance", per_row)}
 
     def steps(self, input_kind: str) -> list[Step]:
         return [Connectome(self.settings.connectivity_kind)] if input_kind == "matrix" else []
@@ -202,15 +213,22 @@ def _correlations(
     shared: tuple[Sequence[Sequence[StoredFile]], Sequence[str]], rows: slice
 ) -> tuple[Array, Array]:
     by_row, regions = shared
-    pooled = [
-        pooled_correlation([_series(file, regions) for file in files]) for files in by_row[rows]
-    ]
+    pooled = [_pooled(files, regions) for files in by_row[rows]]
     return np.array([r for r, _ in pooled], np.float32), np.array([n for _, n in pooled])
+
+
+def _pooled(files: Sequence[StoredFile], regions: Sequence[str]) -> tuple[Array, int]:
+    if any(map(is_matrix, files)):  # Their mean is what pooling series of equal length gives.
+        return np.mean([read_by_region(file, regions) for file in files], axis=0), 0
+    return pooled_correlation([_series(file, regions) for file in files])
 
 
 def _series(file: StoredFile, regions: Sequence[str]) -> Array:
     """A run's series ``(volumes, regions)``. Columns go by name, so a lost region shifts none."""
-    values = read_numeric_table(file.path).reindex(columns=regions).to_numpy()
+    if file.layout:
+        values = read_by_region(file, regions)
+    else:
+        values = read_numeric_table(file.path).reindex(columns=regions).to_numpy()
     if file.record:
         return values
     values = without_outliers(file, values)
