@@ -317,6 +317,24 @@ class _Connectivity(FeatureFamily):
         return ConnectivityFamily
 
 
+class _Alff(FeatureFamily):
+    title = "the amplitude of low-frequency fluctuations"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.local.family import AlffFamily
+
+        return AlffFamily
+
+
+class _Reho(FeatureFamily):
+    title = "regional homogeneity"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.local.family import RehoFamily
+
+        return RehoFamily
+
+
 class _Network(FeatureFamily):
     title = "voxel network measures"
     template = "features/network/methods.jinja"
@@ -398,6 +416,8 @@ FAMILIES: dict[str, FeatureFamily] = {
     "ica": _Ica(),
     "connectivity": _Connectivity(),
     "network": _Network(),
+    "alff": _Alff(),
+    "reho": _Reho(),
     "behavior": _Behavior(),
     "trials": _Trials(),
     "timeseries": _Timeseries(),

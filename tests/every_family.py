@@ -9,7 +9,8 @@ from bids_app.simulate.brain import SPACE
 from tests.conftest import QUIET
 
 #: Time series are predicted within a subject, so they have no group model. A table is no image.
-FAMILIES = [name for name in registry.FAMILIES if name not in ("timeseries", "table")]
+#: ALFF and ReHo are XCP-D's.
+FAMILIES = [n for n in registry.FAMILIES if n not in ("timeseries", "table", "alff", "reho")]
 EXTRACTION = (
     *("--paradigm", "stop-signal", "--ica-components", "4"),
     *("--network-measures", "degree", "--network-threshold", "0.4"),

@@ -110,6 +110,7 @@ def describe_cohort(cohort: Cohort) -> Findings:
         task=series(settings.task) or None,
         features=list(settings.features),
         extraction=cohort.extraction(),
+        matrices=sorted({f.layout.scale for f in cohort.all_files if f.layout} - {""}) or None,
         excluded=dict(sorted(cohort.excluded.items())),
         tasks=list(settings.task) if len(settings.task) > 1 else None,
     )

@@ -22,7 +22,8 @@ class Origin(MetricsSection):
 @dataclass(frozen=True)
 class CohortSummary(MetricsSection):
     """``extraction`` has each family's recorded settings; ``excluded``, each subject's reason.
-    Where several ``tasks`` are fused, ``task`` names them all in words."""
+    Where several ``tasks`` are fused, ``task`` names them all in words. ``matrices`` has the scales
+    on which another tool's connectivity matrices were read."""
 
     n_subjects: int
     task: str | None
@@ -30,6 +31,7 @@ class CohortSummary(MetricsSection):
     extraction: dict[str, dict[str, Any]]
     excluded: dict[str, str]
     tasks: list[str] | None = None
+    matrices: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ from bids_app.outputs.records import Record, read_record
 from bids_app.settings.model import Settings
 
 _FEATURE_FILE = re.compile(
-    r"_record\.json|_stat-effect_.*statmap\.|_(seg|atlas)-.*_timeseries\.tsv"
+    r"_record\.json|_stat-effect_.*statmap\.|_(seg|atlas)-.*_(timeseries|relmat|conmat)\.tsv"
+    r"|[-_](alff|reho)[_.].*nii"
 )
 
 
@@ -105,7 +106,8 @@ class FeatureStore:
     def __init__(self, root: Path, subjects: Iterable[str] = (), required: bool = True) -> None:
         if required and not root.is_dir():
             raise MissingInputError(
-                f"{root} does not exist. Run the participant level first, or give --features-dir."
+                f"{root} does not exist. Run the participant level first, or give --features-dir "
+                "or --features-pattern."
             )
         self.root = root
         wanted = set(subjects)
@@ -144,6 +146,12 @@ class FeatureStore:
             for path in outputs_among(records, kind, **entities)
             if path.name.startswith("sub-")
         ]
+
+    def find_foreign(self, ending: str) -> list[StoredFile]:
+        """Another tool's files whose names end in this regular expression."""
+        name = re.compile(f"sub-.*{ending}")
+        paths = (path for path, record in self._files if not record and name.fullmatch(path.name))
+        return [StoredFile(path, parse_name(path.name)) for path in paths]
 
 
 def _with_dataset_names(records: Sequence[Record], root: Path) -> list[Record]:

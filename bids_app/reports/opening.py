@@ -53,7 +53,7 @@ def opening(results: Results) -> dict[str, str]:
 
 
 def title(results: Results) -> str:
-    features = features_in_words(results.cohort.features)
+    features = features_in_words(results.cohort.features, results.settings)
     match results.kind:
         case AnalysisKind.TIMESERIES:
             return f"Predicting {GroupDecoding.read(results.metrics).variable} over time"
@@ -71,7 +71,8 @@ def title(results: Results) -> str:
 
 def question(results: Results) -> str:
     cohort, parts = results.cohort, results.parts
-    subjects, features = counted(cohort.n_subjects, "subject"), features_in_words(cohort.features)
+    subjects = counted(cohort.n_subjects, "subject")
+    features = features_in_words(cohort.features, results.settings)
     if results.kind is AnalysisKind.TIMESERIES:
         variable = GroupDecoding.read(results.metrics).variable
         each = "each of " if cohort.n_subjects > 1 else ""

@@ -110,7 +110,7 @@ def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
         else "",
         "7": "See the methods text, under Features." if cohort.extraction else "",
         "8a-c": target.name + (f": {series(classes, 'or')}." if classes else ", a number."),
-        "9a-c": f"Computed from {features_in_words(cohort.features)}.",
+        "9a-c": f"Computed from {features_in_words(cohort.features, results.settings)}.",
         "10": f"{cohort.n_subjects} subjects.",
         "11": "Subjects without a target or any features were left out; a missing feature or "
         "covariate took the training mean.",

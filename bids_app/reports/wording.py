@@ -109,8 +109,10 @@ def spaced(label: str) -> str:
     return " ".join(word.lower() if word[1:].islower() else word for word in words)
 
 
-def features_in_words(families: Iterable[str]) -> str:
-    return series(registry.FAMILIES[name].title for name in families)
+def features_in_words(families: Iterable[str], settings: Mapping[str, Any]) -> str:
+    # Maps that a pattern found need not be of any task.
+    titles = {"glm": "brain maps"} if settings.get("features_pattern") else {}
+    return series(titles.get(name, registry.FAMILIES[name].title) for name in families)
 
 
 def sessions_in_words(sessions: Sessions) -> str:

@@ -224,11 +224,11 @@ def _clash(first: Any, second: Any) -> bool:
 @dataclass(frozen=True)
 class ModelData:
     """What a saved model was trained on, in a new dataset's names: the ``sessions`` to use unless
-    others are chosen, and each family's tasks if it fused several, and its number of regions."""
+    others are chosen, and each family's tasks if it fused several, and its ``regions``."""
 
     sessions: Sequence[str] = ()
     tasks_by_family: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    n_regions: int | None = None
+    regions: Sequence[str] = ()
 
 
 def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohort:
@@ -271,7 +271,7 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     root = settings.features_dir or settings.output_dir
     store: FeatureStore
     if settings.features_pattern:
-        store = MatchedStore(settings, model.n_regions)
+        store = MatchedStore(settings, model.regions)
     else:
         folder = root if table_alone else features_root(settings)
         store = FeatureStore(folder, settings.participant_label, not table_alone)

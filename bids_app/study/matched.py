@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bids_app.core.errors import MissingInputError, UsageError, counted, join_names
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.core.samples import TABLE
-from bids_app.features.connectivity.layout import with_layouts
+from bids_app.features.connectivity.layout import require_like_model, with_layouts
 from bids_app.inputs.atlases import atlas_label
 from bids_app.inputs.patterns import PLACEHOLDERS, match_pattern
 from bids_app.inputs.placement import place_maps
@@ -26,10 +27,10 @@ _FILES_SHOWN = 5
 class MatchedStore(FeatureStore):
     """Maps are the glm family's files, and series and matrices the connectivity family's.
 
-    ``n_regions`` is how many regions a saved model has.
+    ``regions`` are those of a saved model.
     """
 
-    def __init__(self, settings: Settings, n_regions: int | None = None) -> None:
+    def __init__(self, settings: Settings, regions: Sequence[str] = ()) -> None:
         self.root = settings.features_dir or settings.bids_dir
         if not self.root.is_dir():
             raise MissingInputError(f"{self.root} is not a folder. Is it mounted?")
@@ -37,6 +38,7 @@ class MatchedStore(FeatureStore):
         assert settings.features_pattern
         matches = match_pattern(self.root, settings.features_pattern)
         files = [StoredFile(path, entities) for path, entities in matches.items()]
+        files = [file for file in files if not _is_table_of_subjects(file.path, settings)]
         wanted = settings.participant_label
         files = [file for file in files if not wanted or file.entities["sub"] in wanted]
         self.subjects = sorted({file.entities["sub"] for file in files})
@@ -50,12 +52,20 @@ class MatchedStore(FeatureStore):
             self._matched, how = (
                 _as_maps(files, settings)
                 if self._family == "glm"
-                else _as_regions(files, settings, n_regions)
+                else _as_regions(files, settings, regions)
             )
             _describe(self._matched, how, settings.dry_run or settings.verbose)
 
     def find(self, family: str, kind: str, **entities: str) -> list[StoredFile]:
         return self._matched if family == self._family else []
+
+
+def _is_table_of_subjects(path: Path, settings: Settings) -> bool:
+    """A pattern such as ``{subject}.csv`` also matches the table that lies among the files."""
+    return path.stem == "participants" or any(
+        table.name == path.name and table.resolve() == path.resolve()
+        for table in settings.phenotypes
+    )
 
 
 def _with_defaults(file: StoredFile, **entities: str) -> StoredFile:
@@ -102,7 +112,7 @@ def _as_maps(files: Sequence[StoredFile], settings: Settings) -> tuple[list[Stor
 
 
 def _as_regions(
-    files: Sequence[StoredFile], settings: Settings, n_regions: int | None
+    files: Sequence[StoredFile], settings: Settings, regions: Sequence[str]
 ) -> tuple[list[StoredFile], str]:
     if "contrast" in files[0].entities:
         raise UsageError(
@@ -111,7 +121,9 @@ def _as_regions(
         )
     atlas = atlas_label(settings.atlas) if settings.atlas else "regions"
     files = [_with_defaults(file, seg=atlas) for file in files]
-    return with_layouts(files, settings.read_as, n_regions)
+    files, how = with_layouts(files, settings.read_as, len(regions))
+    require_like_model(files[0], regions)
+    return files, how
 
 
 def _describe(files: Sequence[StoredFile], how: str, in_detail: bool) -> None:

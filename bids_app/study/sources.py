@@ -16,6 +16,8 @@ from bids_app.settings.options import DEFAULT_FAMILIES
 from bids_app.study.design import StudyDesign
 
 FilesByFamily = Mapping[str, Sequence[StoredFile]]
+#: These are fused by default where a folder has nothing else.
+_LAST_RESORT = ("alff", "reho")
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,11 @@ def _default_families(store: FeatureStore, settings: Settings) -> FilesByFamily:
             if not pending or StudyDesign.of(settings).conditions:
                 break
     if not any(found.values()):
+        found = {name: family_named(name, settings).find(store) for name in _LAST_RESORT}
+    if not any(found.values()):
         raise MissingInputError(
             f"{store.root} has no effect maps or time series. Run the participant level first, "
-            "or give --features-dir."
+            "or give --features-dir or --features-pattern."
         )
     return chosen or {name: files for name, files in found.items() if files}
 

@@ -128,9 +128,9 @@ def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectL
         numeric = model.target.numeric
     else:
         name = target_column(cohort)
-        cohort = cohort.without(
-            set(cohort.subjects) - cohort.phenotypes.listed, "not in participants.tsv"
-        )
+        own_table = settings.features_pattern and settings.phenotypes
+        unlisted = "not in --phenotypes" if own_table else "not in participants.tsv"
+        cohort = cohort.without(set(cohort.subjects) - cohort.phenotypes.listed, unlisted)
         numeric = phenotypes.is_numeric(name) and not settings.classes
     cohort.require_one_visit(name)
     values = phenotypes.numbers(name) if numeric else phenotypes.categories(name)

@@ -56,8 +56,8 @@ def model_data(model: SavedModel, given: Settings) -> ModelData:
     # A model of single visits holds for any of them, unless it tells them apart.
     any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
     sessions = () if any_visit else model.training.get("sessions", ())
-    n_regions = next((len(c.regions) for c in model.columns.values() if isinstance(c, Edges)), None)
-    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), n_regions)
+    regions = next((c.regions for c in model.columns.values() if isinstance(c, Edges)), ())
+    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), regions)
 
 
 def _classifies_visits(model: SavedModel) -> bool:

@@ -26,7 +26,12 @@ from bids_app.features.connectivity.imported import (
     require_same_regions,
     without_outliers,
 )
-from bids_app.features.connectivity.layout import is_matrix, read_by_region
+from bids_app.features.connectivity.layout import (
+    BIDS_MATRIX,
+    is_matrix,
+    read_by_region,
+    with_matrix_layouts,
+)
 from bids_app.features.connectivity.matrices import require_invertible
 from bids_app.features.connectivity.solver import Connectome, pooled_correlation, region_means
 from bids_app.features.maps import ROWS_PER_TASK, prefer_combined, require_memory
@@ -91,6 +96,7 @@ class ConnectivityFamily(Family):
 
     def find(self, store: FeatureStore) -> list[StoredFile]:
         files = list(filter(_atlas_of, store.find(self.name, "table", suffix="timeseries")))
+        files = files or list(filter(_atlas_of, store.find_foreign(BIDS_MATRIX)))
         # Once its runs are ignored, nothing would show that a file is their concatenation.
         return _without_concatenations(files) if self.settings.ignore_runs else files
 
@@ -107,7 +113,8 @@ class ConnectivityFamily(Family):
         of_atlas = [file for file in files if _atlas_of(file) == atlases[0]]
         if any("space" in file.entities for file in of_atlas):
             of_atlas = choose_space(of_atlas, self.settings.space)
-        return prefer_combined(_without_concatenations(of_atlas), self.settings, by_run=True)
+        chosen = prefer_combined(_without_concatenations(of_atlas), self.settings, by_run=True)
+        return with_matrix_layouts(chosen, self.settings)
 
     def imported_runs(self, files: Sequence[StoredFile]) -> dict[str, dict[str, Any]]:
         files = [file for file in files if not file.record]

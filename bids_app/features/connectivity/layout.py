@@ -10,10 +10,15 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, UsageError, join_names
+from bids_app.core.progress import log
 from bids_app.features.connectivity import matrices
 from bids_app.inputs.region_files import Sheet, read_sheet
 from bids_app.outputs.store import Layout, StoredFile
+from bids_app.registry import MODELS
+from bids_app.settings.model import Settings
 
+#: How XCP-D's and giga_connectome's matrices end, now and in older releases.
+BIDS_MATRIX = r"_(relmat|conmat)\.tsv"
 ROWS, COLUMNS = 0, 1
 _AXIS_OF = {"regions-in-rows": ROWS, "regions-in-columns": COLUMNS}
 #: What pandas, R and MATLAB call unnamed rows and columns, and what people call volumes.
@@ -21,6 +26,8 @@ _NO_REGION = re.compile(
     r"(v|x|var|col|column|t|tp|tr|time|timepoint|vol|volume|frame|scan)?[ _.]?[\d.,]+",
     re.IGNORECASE,
 )
+#: The prefix and the first number of the column names that those programs make up.
+_COUNTS = (("", 0), ("V", 1), ("X", 1), ("Var", 1))
 #: So many subjects are compared, to see along which axis their correlations agree.
 MAX_COMPARED = 24
 #: The regions' axis must agree so well, and so many times better than the other.
@@ -48,7 +55,7 @@ class _Seen:
 
 
 def with_layouts(
-    files: Sequence[StoredFile], read_as: str = "auto", n_regions: int | None = None
+    files: Sequence[StoredFile], read_as: str = "auto", n_regions: int = 0
 ) -> tuple[list[StoredFile], str]:
     """The files with their ``layout``, and in words how they are read and why.
 
@@ -65,6 +72,20 @@ def with_layouts(
             "or narrow the pattern to one kind of file."
         )
     return _as_matrices(seen, read_as)
+
+
+def with_matrix_layouts(files: Sequence[StoredFile], settings: Settings) -> list[StoredFile]:
+    """The files, with a layout for matrices that were found by their BIDS names."""
+    if not files[0].layout and re.search(f"{BIDS_MATRIX}$", files[0].path.name):
+        files, how = with_layouts(files, settings.read_as)
+        log.info(f"There are no time series, but {how}.")
+    takes_edges = MODELS[settings.model].takes_matrix and not settings.graph_structure
+    if is_matrix(files[0]) and not takes_edges:
+        raise UsageError(
+            "Graphical models set their penalties by the number of volumes, which a matrix such as "
+            f"{files[0].path.name} does not give. Use the time series, or another model."
+        )
+    return list(files)
 
 
 def _look_at(file: StoredFile) -> _Seen:
@@ -94,9 +115,7 @@ def _as_matrices(seen: Sequence[_Seen], read_as: str) -> tuple[list[StoredFile],
     return files, f"matrices of {_regions_in_words(files)}, read as {' and as '.join(kinds)}"
 
 
-def _as_series(
-    seen: Sequence[_Seen], read_as: str, n_regions: int | None
-) -> tuple[list[StoredFile], str]:
+def _as_series(seen: Sequence[_Seen], read_as: str, n_regions: int) -> tuple[list[StoredFile], str]:
     if read_as in _AXIS_OF:
         axes, why = [_AXIS_OF[read_as]] * len(seen), "as --read-as says"
     elif all(each.named_axis is not None for each in seen):
@@ -119,7 +138,7 @@ def _as_series(
     )
 
 
-def _usual_axis(seen: Sequence[_Seen], n_regions: int | None) -> tuple[tuple[int, ...], int, str]:
+def _usual_axis(seen: Sequence[_Seen], n_regions: int) -> tuple[tuple[int, ...], int, str]:
     """The commonest shape that is not square, its axis of regions, and what shows that."""
     shapes = Counter(each.shape for each in seen if each.shape[ROWS] != each.shape[COLUMNS])
     if not shapes:
@@ -179,7 +198,10 @@ def _regions(seen: _Seen, axis: int) -> tuple[str, ...]:
         raise DataError(
             f"{seen.file.path} must name each region once, and repeats {join_names(repeated, 3)}."
         )
-    return names or _numbers(seen.shape[axis])
+    counts = [
+        [f"{prefix}{n}" for n in range(first, first + len(names))] for prefix, first in _COUNTS
+    ]
+    return _numbers(seen.shape[axis]) if list(names) in counts else names
 
 
 def _numbers(count: int) -> tuple[str, ...]:
@@ -190,14 +212,28 @@ def _require_one_size(seen: Sequence[_Seen], files: Sequence[StoredFile]) -> Non
     """Regions without names are matched by position, which needs the same ones in every file."""
     regions = [file.layout.regions for file in files if file.layout]
     usual = Counter(regions).most_common(1)[0][0]
+    like = seen[regions.index(usual)]
     for each, names in zip(seen, regions, strict=True):
-        if names != usual and any(n == _numbers(len(n)) for n in (names, usual)):
-            like = seen[regions.index(usual)]
+        by_position = [n == _numbers(len(n)) for n in (names, usual)]
+        is_nameless = not (any(each.names) and any(like.names))
+        if names != usual and (all(by_position) or is_nameless):
             raise DataError(
                 f"{each.file.path} ({_size(each.shape)}) has the regions {join_names(names, 3)}, "
                 f"and {like.file.path.name} ({_size(like.shape)}) has {join_names(usual, 3)}. "
                 "Give every file the same regions, or name them in every file."
             )
+
+
+def require_like_model(file: StoredFile, regions: Sequence[str]) -> None:
+    """Refuse to take a position for an atlas's label, which may well be the same number."""
+    assert file.layout
+    own, numbers = file.layout.regions, _numbers(len(regions))
+    if len(own) == len(regions) and set(own) != set(regions) and numbers in (own, tuple(regions)):
+        raise DataError(
+            f"{file.path} has the regions {join_names(own, 3)}, and the model has "
+            f"{join_names(regions, 3)}: one has names, and the other only positions. Save the "
+            "files as those that trained it."
+        )
 
 
 def _regions_in_words(files: Sequence[StoredFile]) -> str:

@@ -1,0 +1,1 @@
+"""ALFF and ReHo, the local measures of resting activity, as XCP-D writes them."""
