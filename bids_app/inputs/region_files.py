@@ -11,11 +11,14 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, ExpectedError, join_names
+from bids_app.core.labels import canonical
 from bids_app.inputs.files import read_text, require_file
 from bids_app.inputs.tables import NO_NUMBER, parse_numbers
 
 _PARCELLATED = (".ptseries.nii", ".pconn.nii")
 EXTENSIONS = (".1d", ".txt", ".csv", ".tsv", ".netts", ".npy", ".mat", *_PARCELLATED)
+#: A comment, or AFNI's header; but not a spreadsheet's error, as #N/A or #DIV/0!.
+_REMARK = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
 
 
 class Sheet(NamedTuple):
@@ -74,7 +77,9 @@ def _read_matlab(path: Path) -> Sheet:
     if "Z" in tables and "names" in variables:  # CONN: sources by targets, which begin with them.
         names = tuple(str(name).strip() for name in variables["names"])
         targets = [str(name).strip() for name in variables.get("names2", names)]
-        return Sheet(tables["Z"][:, [targets.index(name) for name in names]], names, names)
+        z = tables["Z"][:, [targets.index(name) for name in names]]
+        np.fill_diagonal(z, np.inf)  # In place of NaN, which would leave the scale open.
+        return Sheet(z, names, names)
     if len(tables) != 1:
         raise DataError(
             f"{path} must hold one matrix of numbers, and has {join_names(tables) or 'none'}. "
@@ -89,7 +94,8 @@ def _read_delimited(path: Path) -> Sheet:
         for number, line in enumerate(read_text(path).splitlines(), 1)
         if line.strip(" \t;,\0\x1a")
     ]
-    data = [line for _, line in numbered if not line.lstrip().startswith("#")]
+    remarks = {number for number, line in numbered if _REMARK.match(line)}
+    data = [line for number, line in numbered if number not in remarks]
     if len(data) < 2:
         raise DataError(f"{path} has fewer than two rows of numbers.")
     middle = data[len(data) // 2].strip()
@@ -99,7 +105,6 @@ def _read_delimited(path: Path) -> Sheet:
         "," if "," in middle and not re.search(r",\d+ +-?\d", middle) else " "
     )
     rows = {number: _cells(line, delimiter) for number, line in numbered}
-    remarks = {number for number, line in numbered if line.lstrip().startswith("#")}
     numeric = [n for n, cells in rows.items() if n not in remarks and _holds_numbers(cells)]
     if not numeric:
         raise DataError(f"{path} has no rows of numbers, with a column for each of several.")
@@ -146,12 +151,16 @@ def _labelled(body: dict[int, list[str]], header: list[str], is_remark: bool, pa
     header = header[1:] if header[:1] == ["#"] else header
     n_named = max((number for number, name in enumerate(header, 1) if name.strip()), default=0)
     header = header[:n_named]
+    if is_remark and (parse_numbers(header) % 1 > 0).any():  # A volume that was commented out.
+        header = []
     if n_named not in (width, width - 1) or (is_remark and n_named < values.shape[1]):
         if not is_remark and 2 * n_named > max(width, 2):
             raise DataError(f"{path} names {n_named} columns, and has {width}.")
         header = []  # A title or a comment.
     if not any(header[1:]) and _are_labels(values[0, 1:], values[1:, 1:]):
         header, values, names, rows = rows[0], values[1:], names[1:], rows[1:]
+    elif _is_word(rows[0][first]):
+        raise _no_number(rows[0][first], lines[0], path)
     if not first and _are_labels(values[:, 0], values[:, 1:]):
         names, values = [cells[0] for cells in rows], values[:, 1:]
     columns = header[:width][-values.shape[1] :] if any(header[1:]) else []
@@ -161,7 +170,7 @@ def _labelled(body: dict[int, list[str]], header: list[str], is_remark: bool, pa
 
 
 def _name(cell: str) -> str:
-    return cell.strip().removeprefix("# ").strip()
+    return canonical(cell).removeprefix("# ")
 
 
 def _as_floats(rows: Sequence[Sequence[str]], lines: Sequence[int], path: Path) -> Array:
@@ -172,12 +181,14 @@ def _as_floats(rows: Sequence[Sequence[str]], lines: Sequence[int], path: Path) 
     for row, column in np.argwhere(np.isnan(values)):
         cell = rows[row][column].strip()
         if _is_word(cell) and (row or column):  # The corner may name the labels.
-            raise DataError(
-                f"{path}, line {lines[row]}: '{cell}' is not a number. Correct it, or write n/a."
-            )
+            raise _no_number(cell, lines[row], path)
         if "inf" in cell.lower():
             values[row, column] = np.inf
     return values
+
+
+def _no_number(cell: str, line: int, path: Path) -> DataError:
+    return DataError(f"{path}, line {line}: '{cell}' is not a number. Correct it, or write n/a.")
 
 
 def _are_labels(edge: Array, rest: Array) -> bool:

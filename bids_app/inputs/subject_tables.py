@@ -135,7 +135,7 @@ class SubjectTables:
 
     def hint(self) -> str:
         """Where else a column or a visit that was not found may be."""
-        hint = ""
+        hint = "" if self.ids else " Give a table of subjects with --phenotypes."
         if self._unfetched:
             folder = shlex.quote(str(self._unfetched))
             hint += f" Or it is in a table that is not fetched: datalad get {folder}"

@@ -169,6 +169,23 @@ def test_the_regions_axis_is_settled_or_asked_for(root):
     )
 
 
+def test_columns_go_by_name_whatever_their_order_and_case(root):
+    pattern = write(root, "{subject}.tsv", SERIES_FORMATS["names.tsv"], SERIES)
+    frame(SERIES[0]).rename(columns=str.upper).iloc[:, ::-1].to_csv(root / "001.tsv", index=False)
+    block = load(root, pattern)
+    order = [block.columns.regions.index(name) for name in NAMES]
+    np.testing.assert_allclose(block.values[:, order][:, :, order], CORRELATIONS, atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "1.5*"])
+def test_a_faulty_first_cell_is_no_name_or_comment(root, cell):
+    pattern = write(root, "{subject}.txt", np.savetxt, SERIES)
+    text = (root / "001.txt").read_text()
+    (root / "001.txt").write_text(f"{cell} {text.partition(' ')[2]}")
+    with pytest.raises(ExpectedError, match=r"line 1: .* is not a number"):
+        load(root, pattern)
+
+
 def test_a_lost_region_is_not_taken_for_a_shorter_scan(root):
     pattern = write(root, "{subject}.npy", np.save, [SERIES[0][:, 1:], *SERIES[1:]])
     with pytest.raises(ExpectedError, match=r"001.npy \(40 x 9\).*same regions"):
@@ -189,6 +206,8 @@ def test_an_empty_region_of_a_matrix_is_missing(root):
         (with_diagonal(100 * CORRELATIONS, 0), {}, "neither correlations nor"),
         (SERIES[:, :REGIONS], {}, "square but not symmetric"),
         ([SERIES[0], *CORRELATIONS[1:]], {}, "001.npy .* is no symmetric matrix"),
+        (np.hstack([CORRELATIONS, CORRELATIONS[:, :1]]), {}, "further rows or columns"),
+        ([with_diagonal(3 * CORRELATIONS[0], 1), *CORRELATIONS[1:]], {}, "though most of"),
         (CORRELATIONS[:, 0], {}, r"of shape \(10,\)"),
         ([np.array([[{}, {}]] * 2)] * N, {}, "cannot be read"),
         (CORRELATIONS, {"model": "graph-likelihood"}, "number of volumes"),

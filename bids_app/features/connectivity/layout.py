@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def with_layouts(
 
     ``n_regions`` is what a table of labels or a saved model expects.
     """
-    seen = [_look_at(file) for file in files]
+    seen = _spelt_alike([_look_at(file) for file in files])
     square = [each for each in seen if each.matrix]
     if read_as in _AXIS_OF or not (square or read_as in matrices.SCALES):
         return _as_series(seen, read_as, n_regions)
@@ -90,8 +91,30 @@ def with_matrix_layouts(files: Sequence[StoredFile], settings: Settings) -> list
 
 def _look_at(file: StoredFile) -> _Seen:
     sheet = read_sheet(file.path)
-    traits = matrices.traits_of(sheet.values)
+    traits, side = matrices.traits_of(sheet.values), min(sheet.values.shape)
+    corner = sheet.values[:side, :side]
+    if (
+        not traits
+        and side > 3
+        and np.nan_to_num(np.triu(corner, 1)).any()
+        and np.allclose(corner, corner.T, equal_nan=True)
+    ):
+        raise DataError(
+            f"{file.path} ({_size(sheet.values.shape)}) is a symmetric matrix with further rows or "
+            "columns. Save the square part alone."
+        )
     return _Seen(file, sheet.values.shape, (sheet.rows, sheet.columns), traits)
+
+
+def _spelt_alike(seen: Sequence[_Seen]) -> list[_Seen]:
+    """Names that differ from the usual ones in case alone, as the usual ones."""
+    usual = set(chain(*Counter(each.names for each in seen).most_common(1)[0][0]))
+    spelling = {name.casefold(): name for name in sorted(usual)}
+
+    def respelt(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(n if n in usual else spelling.get(n.casefold(), n) for n in names)
+
+    return [replace(each, names=tuple(map(respelt, each.names))) for each in seen]
 
 
 def _as_matrices(seen: Sequence[_Seen], read_as: str) -> tuple[list[StoredFile], str]:
@@ -112,7 +135,10 @@ def _as_matrices(seen: Sequence[_Seen], read_as: str) -> tuple[list[StoredFile],
         f"{matrices.SCALES[scale]} with {diagonal} on the diagonal"
         for diagonal, scale in scales.items()
     )
-    return files, f"matrices of {_regions_in_words(files)}, read as {' and as '.join(kinds)}"
+    how = f"matrices of {_regions_in_words(files)}, read as {' and as '.join(kinds)}"
+    if read_as == "auto" and "correlation" in (scales.get("zeros"), scales.get("NaN")):
+        how += " (no edge exceeds 1; if they are Fisher's z, give --read-as fisher-z)"
+    return files, how
 
 
 def _as_series(seen: Sequence[_Seen], read_as: str, n_regions: int) -> tuple[list[StoredFile], str]:

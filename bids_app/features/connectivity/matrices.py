@@ -90,6 +90,12 @@ def scale_of(traits: Mapping[Path, Traits], read_as: str) -> str:
         )
     if read_as in SCALES:
         return read_as
+    n_beyond = sum(each.largest > 1 + TOLERANCE for each in traits.values())
+    if diagonal == "ones" and 0 < n_beyond < len(traits) / 2:
+        raise DataError(
+            f"{path} has an edge of {largest:.3g}, though most of the matrices look like "
+            "correlations. Correct it, or give --read-as fisher-z if all of them are that."
+        )
     return "fisher-z" if largest > 1 + TOLERANCE or diagonal == "the z of 1" else "correlation"
 
 
