@@ -9,10 +9,11 @@ from bids_app.core.labels import to_label
 from bids_app.core.progress import log
 from bids_app.core.samples import TABLE
 from bids_app.features.connectivity.layout import require_like_model, with_layouts
-from bids_app.inputs.atlases import atlas_label
+from bids_app.inputs.atlases import atlas_label, is_atlas_file, load_atlas
 from bids_app.inputs.patterns import PLACEHOLDERS, match_pattern
 from bids_app.inputs.placement import place_maps
 from bids_app.inputs.region_files import EXTENSIONS as REGION_EXTENSIONS
+from bids_app.inputs.region_labels import read_labels
 from bids_app.inputs.selection import is_ignored
 from bids_app.outputs.names import stem
 from bids_app.outputs.store import FeatureStore, StoredFile
@@ -121,9 +122,16 @@ def _as_regions(
         )
     atlas = atlas_label(settings.atlas) if settings.atlas else "regions"
     files = [_with_defaults(file, seg=atlas) for file in files]
-    files, how = with_layouts(files, settings.read_as, len(regions))
+    files, how = with_layouts(files, settings.read_as, len(regions) or _listed(settings))
     require_like_model(files[0], regions)
     return files, how
+
+
+def _listed(settings: Settings) -> int:
+    """How many regions the user's atlas or table of labels has; 0 without either."""
+    if is_atlas_file(settings.atlas):
+        return len(load_atlas(settings.atlas, None, settings.atlas_labels).regions)
+    return len(read_labels(settings.atlas_labels)) if settings.atlas_labels else 0
 
 
 def _describe(files: Sequence[StoredFile], how: str, in_detail: bool) -> None:

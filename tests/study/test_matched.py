@@ -160,6 +160,8 @@ def test_the_regions_axis_is_settled_or_asked_for(root):
     with pytest.raises(ExpectedError, match="--read-as regions-in-columns or"):
         load(root, pattern)
     assert load(root, pattern, read_as="regions-in-rows").values.shape[1] == REGIONS
+    (root / "labels.tsv").write_text("\n".join(["name", *NAMES]))
+    assert list(load(root, pattern, atlas_labels=root / "labels.tsv").columns.regions) == NAMES
     # One is as long as it is wide, and one was saved the other way round.
     write(root, pattern, np.save, [noise[0, :, :REGIONS], noise[1].T, noise[2, :, :30]])
     np.testing.assert_allclose(
@@ -317,7 +319,9 @@ def test_a_published_table_with_sessions_and_runs(command, tmp_path):
 
 def test_a_saved_model_is_applied_to_a_pattern(command, root, run, tmp_path):
     pattern = write(root, "a/{subject}.npy", np.save, SERIES)
-    model = run("trained", "--features-pattern", pattern).folder
+    (root / "labels.tsv").write_text("\n".join(["name", *NAMES]))
+    restricted = ("--atlas-labels", root / "labels.tsv", "--regions", *NAMES[:4])
+    model = run("trained", "--features-pattern", pattern, *restricted).folder
     assert "{subject}" not in (model / "model/model.json").read_text()
     applied = run("applied", "--features-pattern", pattern, "--apply", model)
     assert applied.metrics["applied"]["n_trained_on"] == N

@@ -56,7 +56,8 @@ def model_data(model: SavedModel, given: Settings) -> ModelData:
     # A model of single visits holds for any of them, unless it tells them apart.
     any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
     sessions = () if any_visit else model.training.get("sessions", ())
-    regions = next((c.regions for c in model.columns.values() if isinstance(c, Edges)), ())
+    loaded = model.loaded_columns.values()
+    regions = next((c.regions for c in loaded if isinstance(c, Edges)), ())
     return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), regions)
 
 
