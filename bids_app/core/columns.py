@@ -16,6 +16,8 @@ from bids_app.core.arrays import Array
 NATIVE_SPACES = frozenset({"", "T1w", "T2w", "anat", "func", "run", "boldref", "sbref", "fsnative"})
 #: The space of fMRIPrep's CIFTI series.
 CIFTI_SPACE = "fsLR"
+#: The space of an image whose header alone shows it, and so not which version of the template.
+ANY_MNI = "MNI"
 _COHORT = ":cohort-"
 #: MNI152 in all its versions, MNI305, Colin 27 and SPM's template agree to a few millimetres.
 _ADULT_MNI = re.compile(r"MNI(\d.*|Colin27)?|IXI549Space", re.IGNORECASE)

@@ -8,25 +8,31 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_app.core.columns import CIFTI_SPACE, Grid, is_adult_mni, space_entities, space_of
+from bids_app.core.columns import ANY_MNI, CIFTI_SPACE, Grid, is_adult_mni, space_entities, space_of
 from bids_app.core.errors import DataError, UsageError, join_names
 from bids_app.core.progress import log
 from bids_app.inputs.images import grid_of, open_image, volume_count
 from bids_app.outputs.store import StoredFile
 from bids_app.settings.model import Settings
 
-#: A header does not say which version of the template.
-MNI = "MNI"
 _SCANNER, _TALAIRACH, _MNI_152 = 1, 3, 4
 #: The corners of SPM's box around the brain. FSL's and TemplateFlow's are up to 30 mm larger.
 _MNI_BOX = np.array([[-78, -112, -60], [78, 76, 85]])
 _BOX_TOLERANCE = np.array([22, 24, 30])
 
 
-def place_maps(files: Sequence[StoredFile], settings: Settings) -> tuple[list[StoredFile], str]:
-    """The maps, each with its ``space`` if anything shows it, and a description in words."""
+def place_maps(
+    files: Sequence[StoredFile], settings: Settings, trained: Grid | None = None
+) -> tuple[list[StoredFile], str]:
+    """The maps, each with its ``space`` if anything shows it, and a description in words.
+
+    ``trained`` is the grid of a saved model that is applied.
+    """
     headers = {file.path: _read_header(file.path) for file in files}
-    spaces = {f.path: space_of(f.entities) or _space(headers[f.path], settings) for f in files}
+    spaces = {
+        f.path: space_of(f.entities) or _space(f.path, headers[f.path], settings, trained)
+        for f in files
+    }
     grids = list(headers.values())
     if unplaced := [path for path, space in spaces.items() if not space]:
         if len(unplaced) < len(files) or not all(grid.matches(grids[0]) for grid in grids):
@@ -51,11 +57,18 @@ def place_maps(files: Sequence[StoredFile], settings: Settings) -> tuple[list[St
     return placed, f"maps of {sizes}, in {where} space{' by their headers' if by_header else ''}"
 
 
-def _space(grid: Grid, settings: Settings) -> str:
+def _space(path: Path, grid: Grid, settings: Settings, trained: Grid | None) -> str:
     """``--space`` is the user's word for it, but a saved model's only if the header agrees."""
+    if (
+        trained
+        and not (grid.space or grid.matches(trained))
+        and (is_adult_mni(trained.space) or not trained.space)
+    ):
+        raise DataError(
+            f"{path} is neither on the model's grid nor, by its header, in MNI space. Normalise it "
+            "as the maps that trained the model."
+        )
     if not settings.space:
-        return grid.space
-    if settings.apply and is_adult_mni(settings.space) and grid.space != MNI:
         return grid.space
     return space_of(space_entities(settings.space.split(":res-")[0]))
 
@@ -71,7 +84,7 @@ def _read_header(path: Path) -> Grid:
     if grid.grayordinates:
         return replace(grid, space=CIFTI_SPACE)
     is_mni = code == _MNI_152 or (code not in (0, _TALAIRACH) and _has_mni_box(grid, code))
-    return replace(grid, space=MNI if is_mni else "")
+    return replace(grid, space=ANY_MNI if is_mni else "")
 
 
 def _has_mni_box(grid: Grid, code: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from bids_app.core.columns import CIFTI_SPACE, NATIVE_SPACES, space_of
+from bids_app.core.columns import ANY_MNI, CIFTI_SPACE, NATIVE_SPACES, is_adult_mni, space_of
 from bids_app.core.errors import (
     NothingSelectedError,
     UsageError,
@@ -127,6 +127,8 @@ def _allows(key: str, label: str | None, wanted: Sequence[Any]) -> bool:
 
 def choose_space(files: Sequence[File], wanted: str | None) -> list[File]:
     """The files in one space: the one asked for, or else the most standard."""
+    if wanted == ANY_MNI and (in_mni := [f for f in files if is_adult_mni(space_of(f.entities))]):
+        files, wanted = in_mni, None
     spaces = sorted({file.entities.get("space", "") for file in files})
     templates = [space for space in spaces if space not in NATIVE_SPACES]
     templates = [space for space in templates if space != CIFTI_SPACE] or templates

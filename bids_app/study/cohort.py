@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from bids_app.core.columns import CIFTI_SPACE, space_entities, space_of
+from bids_app.core.columns import CIFTI_SPACE, Columns, space_entities, space_of
 from bids_app.core.errors import (
     DataError,
     NothingSelectedError,
@@ -224,11 +224,11 @@ def _clash(first: Any, second: Any) -> bool:
 @dataclass(frozen=True)
 class ModelData:
     """What a saved model was trained on, in a new dataset's names: the ``sessions`` to use unless
-    others are chosen, and each family's tasks if it fused several, and its ``regions``."""
+    others are chosen, and each family's tasks if it fused several, and its blocks' ``columns``."""
 
     sessions: Sequence[str] = ()
     tasks_by_family: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    regions: Sequence[str] = ()
+    columns: Sequence[Columns] = ()
 
 
 def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohort:
@@ -271,7 +271,7 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     root = settings.features_dir or settings.output_dir
     store: FeatureStore
     if settings.features_pattern:
-        store = MatchedStore(settings, model.regions)
+        store = MatchedStore(settings, model.columns)
     else:
         folder = root if table_alone else features_root(settings)
         store = FeatureStore(folder, settings.participant_label, not table_alone)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bids_app.core.columns import Columns, Edges, Voxels
 from bids_app.core.errors import MissingInputError, UsageError, counted, join_names
 from bids_app.core.labels import to_label
 from bids_app.core.progress import log
@@ -28,10 +29,10 @@ _FILES_SHOWN = 5
 class MatchedStore(FeatureStore):
     """Maps are the glm family's files, and series and matrices the connectivity family's.
 
-    ``regions`` are those of a saved model.
+    ``saved`` has the columns of a saved model that is applied.
     """
 
-    def __init__(self, settings: Settings, regions: Sequence[str] = ()) -> None:
+    def __init__(self, settings: Settings, saved: Sequence[Columns] = ()) -> None:
         self.root = settings.features_dir or settings.bids_dir
         if not self.root.is_dir():
             raise MissingInputError(f"{self.root} is not a folder. Is it mounted?")
@@ -51,9 +52,9 @@ class MatchedStore(FeatureStore):
             if len(settings.task) == 1:  # As a saved model names it.
                 files = [_with_defaults(file, task=settings.task[0]) for file in files]
             self._matched, how = (
-                _as_maps(files, settings)
+                _as_maps(files, settings, saved)
                 if self._family == "glm"
-                else _as_regions(files, settings, regions)
+                else _as_regions(files, settings, saved)
             )
             _describe(self._matched, how, settings.dry_run or settings.verbose)
 
@@ -101,25 +102,29 @@ def _require_distinct(files: Sequence[StoredFile]) -> None:
             )
 
 
-def _as_maps(files: Sequence[StoredFile], settings: Settings) -> tuple[list[StoredFile], str]:
+def _as_maps(
+    files: Sequence[StoredFile], settings: Settings, saved: Sequence[Columns]
+) -> tuple[list[StoredFile], str]:
     if settings.read_as != "auto":
         raise UsageError(f"--read-as is for series and matrices, and {files[0].path} is a map.")
     decodes = StudyDesign.of(settings).conditions
     if "contrast" not in files[0].entities and (decodes or len(settings.conditions) > 1):
         raise UsageError("Mark where the names give each map's condition with {condition}.")
     condition = to_label(next(iter(settings.conditions), ONLY_CONDITION))
-    placed, how = place_maps(files, settings)
+    grid = next((columns.grid for columns in saved if isinstance(columns, Voxels)), None)
+    placed, how = place_maps(files, settings, grid)
     return [_with_defaults(file, contrast=condition) for file in placed], how
 
 
 def _as_regions(
-    files: Sequence[StoredFile], settings: Settings, regions: Sequence[str]
+    files: Sequence[StoredFile], settings: Settings, saved: Sequence[Columns]
 ) -> tuple[list[StoredFile], str]:
     if "contrast" in files[0].entities:
         raise UsageError(
             "{condition} is for maps. For series or matrices, write one condition's name in its "
             "place, or write {session} and choose with --sessions how they are used."
         )
+    regions = next((columns.regions for columns in saved if isinstance(columns, Edges)), ())
     atlas = atlas_label(settings.atlas) if settings.atlas else "regions"
     files = [_with_defaults(file, seg=atlas) for file in files]
     files, how = with_layouts(files, settings.read_as, len(regions) or _listed(settings))

@@ -335,6 +335,15 @@ def test_a_saved_model_is_applied_to_a_pattern(command, root, run, tmp_path):
     )
 
 
+def test_a_model_of_maps_is_applied_only_in_its_space(command, root, run, tmp_path):
+    model = run("a", "--features-pattern", write(root, "a/{subject}.nii", save_image, MAPS)).folder
+    named = write(root, "sub-{subject}_space-MNI152NLin6Asym_map.nii", save_image, MAPS)
+    assert run("b", "--features-pattern", named, "--apply", model).value("auc", "test") == 1
+    native = write(root, "c/{subject}.nii", lambda p, x: save_image(p, x, np.eye(4)), MAPS)
+    options = ("--features-pattern", native, "--apply", model)
+    assert "nor, by its header" in command(root, tmp_path / "c", "group", *options, expect=65).err
+
+
 def test_names_go_by_the_files_content(command, root, tmp_path):
     def name(folder, series):
         pattern = str(root / write(root, folder + "/{subject}.npy", np.save, series))

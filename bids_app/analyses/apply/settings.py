@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bids_app.core.columns import Edges, Voxels, same_anatomy, split_cohort
+from bids_app.core.columns import Voxels, same_anatomy, split_cohort
 from bids_app.core.errors import DataError, MissingInputError, UsageError, join_names
 from bids_app.core.progress import log
 from bids_app.features.design import parse_contrast
@@ -56,9 +56,8 @@ def model_data(model: SavedModel, given: Settings) -> ModelData:
     # A model of single visits holds for any of them, unless it tells them apart.
     any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
     sessions = () if any_visit else model.training.get("sessions", ())
-    loaded = model.loaded_columns.values()
-    regions = next((c.regions for c in loaded if isinstance(c, Edges)), ())
-    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), regions)
+    columns = list(model.loaded_columns.values())
+    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), columns)
 
 
 def _classifies_visits(model: SavedModel) -> bool:
