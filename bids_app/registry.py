@@ -382,6 +382,51 @@ class _Timeseries(FeatureFamily):
         return REPORT
 
 
+class _Array(FeatureFamily):
+    title = "the given features"
+    template = "features/arrays/methods.jinja"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.arrays.family import ArrayFamily
+
+        return ArrayFamily
+
+
+class _Variables(_Array):
+    def family(self) -> type[Family]:
+        from bids_app.features.arrays.family import VariablesFamily
+
+        return VariablesFamily
+
+
+class _Estimator(Model):
+    title = "a scikit-learn estimator"
+    template = "models/scikit/methods.jinja"
+    libraries = ("scikit-learn",)
+
+    def learner(self) -> type[Learner]:
+        from bids_app.models.scikit.learner import ScikitLearner
+
+        return ScikitLearner
+
+    def report(self) -> MethodReport:
+        from bids_app.models.scikit.report import REPORT
+
+        return REPORT
+
+
+#: The features as they are, the features to be standardised, and the model, of ``validate()``.
+ARRAY, VARIABLES, ESTIMATOR = "array", "variables", "estimator"
+PYTHON_ONLY: dict[str, Any] = {ARRAY: _Array(), VARIABLES: _Variables(), ESTIMATOR: _Estimator()}
+
+
+class _Listing(dict[str, Any]):
+    """Lists what the command offers, and also looks up what only Python can give."""
+
+    def __missing__(self, name: str) -> Any:
+        return PYTHON_ONLY[name]
+
+
 MODELS: dict[str, Model] = {
     "ridge": _Ridge(),
     "gp": _GaussianProcess(),
@@ -403,6 +448,7 @@ FAMILIES: dict[str, FeatureFamily] = {
     "timeseries": _Timeseries(),
     "table": _Table(),
 }
+MODELS, FAMILIES = _Listing(MODELS), _Listing(FAMILIES)
 #: Methods that go with any model, by the option that asks for them.
 OPTIONAL: dict[str, Method] = {"top_k": _TopK(), "graph_structure": _GraphStructure()}
 

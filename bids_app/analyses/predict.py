@@ -10,6 +10,7 @@ from bids_app.analyses.added_value import brain_outcome, describe_added_value
 from bids_app.analyses.characteristics import describe_subjects
 from bids_app.analyses.comparison import Entry
 from bids_app.analyses.correlations import correlate_scores
+from bids_app.analyses.export import export_features
 from bids_app.analyses.findings import (
     add_subjects_left_out,
     describe_learner,
@@ -51,10 +52,17 @@ class StandardAnalysis(Analysis):
 
     def run(self, workers: Workers) -> Result:
         study, samples = load_screened(self.study, workers, self.set_aside)
-        outcome = validate(study, samples, workers)
-        findings = explain(outcome)
-        add_subjects_left_out(findings, study.cohort)
-        return Result(findings, {MODEL: saved_model(outcome)}, Entry.of(study, outcome.evaluations))
+        return analyse(study, samples, workers)
+
+
+def analyse(study: Study, samples: Samples, workers: Workers) -> Result:
+    """Validate and explain a screened study. A scikit-learn estimator has no saved form."""
+    outcome = validate(study, samples, workers)
+    findings = explain(outcome)
+    findings.add(export_features(study, samples, outcome.problem.pipeline, outcome.final))
+    add_subjects_left_out(findings, study.cohort)
+    models = {} if outcome.settings.estimator else {MODEL: saved_model(outcome)}
+    return Result(findings, models, Entry.of(study, outcome.evaluations))
 
 
 def trainable_study(cohort: Cohort) -> Study:
@@ -82,7 +90,12 @@ def load_screened(
 ) -> tuple[Study, Samples]:
     """The study and its samples, less the subjects who are grossly off or were ``set_aside``, and
     with those who look like one person as one unit."""
-    samples = load_samples(study, workers)
+    return screen(study, load_samples(study, workers), set_aside)
+
+
+def screen(
+    study: Study, samples: Samples, set_aside: Mapping[str, str] | None = None
+) -> tuple[Study, Samples]:
     reasons = grossly_off(study, samples)
     require_few_excluded(study, reasons)
     study, samples = leave_out(study, samples, {**(set_aside or {}), **reasons})

@@ -89,11 +89,13 @@ class Messages(MetricsSection):
 
 @dataclass(frozen=True)
 class ResultTable:
-    """Rows as ``pandas.DataFrame`` takes them, and what the table and its columns mean."""
+    """Rows as ``pandas.DataFrame`` takes them, and what the table and its columns mean.
+    ``metadata`` are further fields of its sidecar."""
 
     rows: Any
     description: str
     meanings: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ Table = Mapping[str, Array]
 COVARIATE = "covariate:"
 #: The family, and the block, whose features are the columns of ``--predictors``.
 TABLE = "table"
+#: The ``Block.kind`` of the input to a scikit-learn estimator, which no step may touch.
+AS_GIVEN = "as given"
 #: Smaller eigenvalues of a Gram matrix, relative to the largest, are float32's rounding.
 RANK_TOLERANCE = 1e-10
 

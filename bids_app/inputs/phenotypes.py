@@ -91,6 +91,16 @@ class Phenotypes:
                     column.put(*split_visit_id(key), str(value))
             self._types.forget(column)
 
+    def with_columns(
+        self, columns: Mapping[str, Sequence[str]], ids: Sequence[str], settings: Settings
+    ) -> "Phenotypes":
+        """A copy that also has these cells, of subjects or visits, and reads by these settings."""
+        other = copy.copy(self)
+        other._tables, other._settings = self._tables.with_columns(columns, ids), settings
+        other._types = ColumnTypes(other._tables, self.subjects, settings)
+        other.listed = other._tables.ids & set(self.subjects)
+        return other
+
     @property
     def columns(self) -> list[str]:
         return list(self._tables.columns)

@@ -1,5 +1,6 @@
 """Finding the tables of subjects and their visits, and joining them into columns of text."""
 
+import copy
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -119,6 +120,20 @@ class SubjectTables:
         for path in _first_present(folder / "sessions.tsv" for folder in folders):
             self._join_if_readable(path, path)
         self._join_sessions_files(raw)
+
+    def with_columns(
+        self, columns: Mapping[str, Sequence[str]], ids: Sequence[str]
+    ) -> "SubjectTables":
+        """A copy with these columns, in place of any of their names. ``ids`` are the rows'
+        participant IDs or ``visit_id``s."""
+        other, names = copy.copy(self), set(map(str.casefold, columns))
+        other.ids = set(self.ids)
+        other.columns = {n: c for n, c in self.columns.items() if n.casefold() not in names}
+        other._by_folded_name = {n.casefold(): c for n, c in other.columns.items()}
+        subjects, sessions = map(list, zip(*map(split_visit_id, ids), strict=True))
+        cells = {name: list(texts) for name, texts in columns.items()}
+        other._join(_Table(Path("arguments"), [*range(len(ids))], subjects, sessions, cells, {}))
+        return other
 
     def hint(self) -> str:
         """Where else a column or a visit that was not found may be."""

@@ -63,7 +63,10 @@ SUBJECT_TABLES = (
     *("behavior", "mixing", "edges", "timeseries"),
     *("predictions", "null", "curve", "stability"),
 )
+#: The table of ``--export-features``.
+FEATURE_MATRIX = "featurematrix"
 TABLES = {
+    FEATURE_MATRIX,
     *SUBJECT_TABLES,
     *("samples", "subjects", "characteristics", "confusion", "decision"),
     *("accuracy", "tests", "comparison", "comparisons", "correlations", "correlated"),

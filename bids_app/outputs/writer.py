@@ -18,6 +18,7 @@ from bids_app.outputs.names import CIFTI, Entities, file_name, sidecar_of, subje
 
 # Text that a spreadsheet would run as a formula. Signed numbers are not.
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$)")
+_MANY_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Writer:
         path = self.path(kind, **entities)
         write_text(path, _as_tsv(pd.DataFrame(table.rows)))
         meanings = {name: {"Description": text} for name, text in table.meanings.items()}
-        return self.describe(path, Description=table.description, **meanings)
+        return self.describe(path, Description=table.description, **table.metadata, **meanings)
 
     def document(self, kind: str, content: Mapping[str, Any], **entities: str) -> Path:
         path = self.path(kind, **entities)
@@ -102,6 +103,11 @@ class Writer:
 
 
 def _as_tsv(frame: pd.DataFrame) -> str:
+    is_float = [dtype.kind == "f" for dtype in frame.dtypes]
+    if len(is_float) > _MANY_COLUMNS and (n := is_float.count(False)) and all(is_float[n:]):
+        # Row names and then features, which pandas would format column by column.
+        parts = (_as_tsv(part).split("\n")[:-1] for part in (frame.iloc[:, :n], frame.iloc[:, n:]))
+        return "".join(f"{names}\t{values}\n" for names, values in zip(*parts, strict=True))
     if len(frame.columns) and all(dtype.kind == "f" for dtype in frame.dtypes):
         # Time series and designs: one format call a row is several times faster than pandas.
         row_format = "\t".join(["%.8g"] * frame.shape[1]) + "\n"

@@ -155,7 +155,7 @@ def _libraries_used(extracted: set[str], analysed: set[str]) -> list[str]:
     if analysed or "timeseries" in extracted:
         used.append("SciPy")
     # Another tool's region time series are tables, and no image is read for them.
-    if extracted or analysed - {"connectivity", "table"}:
+    if extracted or analysed - {"connectivity", "table", *registry.PYTHON_ONLY}:
         used.append("NiBabel")
     return used
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from bids_app.core.findings import MetricsSection, as_builtin
+from bids_app.outputs.names import FEATURE_MATRIX
 from bids_app.reports.page import Builder, Link, Table
 from bids_app.reports.wording import capital, metric_name, number, p_value
 from bids_app.reports.written import Results, read_result_table, sidecar
@@ -117,7 +118,8 @@ def _flattened(values: Mapping[str, Any], above: Sequence[str]) -> Iterator[tupl
 def other_tables(results: Results) -> Iterator[Table]:
     """Every table that no figure has used."""
     for path in results.unused(".tsv"):
-        yield file_table(results, path, capital(path.stem.rpartition("_")[2]))
+        if (suffix := path.stem.rpartition("_")[2]) != FEATURE_MATRIX:
+            yield file_table(results, path, capital(suffix))
 
 
 def file_list(results: Results) -> Iterator[Table]:

@@ -61,6 +61,16 @@ ITEMS = {
 }
 
 
+#: The items that differ for a scikit-learn estimator, which is not saved.
+_OF_ESTIMATOR = {
+    "11": "Subjects without a target were left out; see the methods text for missing features.",
+    "12g": "By the estimator, which was not saved.",
+    "13": "As the estimator treats it; see the methods text.",
+    "15": "The estimator's own predictions.",
+    "22": "",
+}
+
+
 def _uses(parts: Sequence[Part]) -> str:
     """How the data were split. Groups and pairs of groups may differ in folds and test sets."""
     schemes = filter(None, (part.performance.validation for part in parts))
@@ -176,6 +186,10 @@ def checklist(results: Results) -> Iterator[Table]:
         known |= _of_many(results.many_targets, part)
     if results.kind is AnalysisKind.EXTERNAL:
         known |= _of_applied(AppliedModel.read(results.metrics))
+    if results.settings["model"] == registry.ESTIMATOR:
+        known |= _OF_ESTIMATOR
+    elif registry.PYTHON_ONLY.keys() & set(results.cohort.features):
+        known["12g"] = "By the saved model, with load_model() in Python."
     items = dict(ITEMS)
     if DecisionCurve.find(part.metrics):
         items["12e"] = ITEMS["12e"][0], "Why this prevalence, and which thresholds are reasonable."

@@ -193,7 +193,8 @@ class Results:
 
     @property
     def methods(self) -> list[registry.Method]:
-        families = [name for name in registry.FAMILIES if name in self.cohort.features]
+        known = [*registry.PYTHON_ONLY, *registry.FAMILIES]
+        families = [name for name in known if name in self.cohort.features]
         return registry.methods_of(families, self.settings)
 
     @property

@@ -126,6 +126,9 @@ class RunningOptions(OptionGroup):
     )
     dry_run: bool = _running(False, "Check the inputs and print what would be done.")
     overwrite: bool = _running(False, "Replace results, even those made with other settings.")
+    export_features: bool = _running(
+        False, "Also write the feature matrix, with row and column names, for R and pandas."
+    )
     no_reports: bool = _running(False, "Write no HTML reports.")
     reports_only: bool = _running(False, "Only write the reports, from the results that are there.")
     verbose: bool = _running(False, "Print more, and the traceback of any error.", aliases=("-v",))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from bids_app.core.errors import match_name
-from bids_app.registry import FAMILIES
+from bids_app.registry import ARRAY, FAMILIES, VARIABLES
 from bids_app.settings.options import (
     EVENTS,
     Assignments,
@@ -184,6 +184,8 @@ class FeatureOptions(OptionGroup):
     @field_validator("features")
     @classmethod
     def _known_families(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if names in ((ARRAY,), (VARIABLES,), (ARRAY, "table"), (VARIABLES, "table")):
+            return names
         return tuple(dict.fromkeys(match_name(name, FAMILIES, "feature family") for name in names))
 
 

@@ -44,6 +44,7 @@ class Settings(
 
     Where ``--target`` has several names or a wildcard, ``targets`` holds them, not ``target``.
     ``site_was_found`` says that ``site`` was not given, but recognised among the columns.
+    ``estimator`` is the scikit-learn model that ``validate()`` was given, if any.
     """
 
     bids_dir: Path = Path()
@@ -51,6 +52,7 @@ class Settings(
     recipe: str | None = None
     targets: tuple[str, ...] = ()
     site_was_found: bool = False
+    estimator: Any = None
 
     @model_validator(mode="before")
     @classmethod

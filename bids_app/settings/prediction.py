@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, fi
 
 from bids_app.core.errors import UsageError, match_name
 from bids_app.core.labels import to_label
-from bids_app.registry import MODELS
+from bids_app.registry import ESTIMATOR, MODELS
 from bids_app.settings.options import (
     KFOLD,
     Assignment,
@@ -78,7 +78,7 @@ class PredictionOptions(OptionGroup):
     @field_validator("model")
     @classmethod
     def _known_model(cls, name: str) -> str:
-        return match_name(name, MODELS, "model")
+        return name if name == ESTIMATOR else match_name(name, MODELS, "model")
 
     @field_validator("name")
     @classmethod

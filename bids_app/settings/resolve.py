@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from bids_app.core.errors import MissingInputError, UsageError, match_name, suggestion
+from bids_app.registry import PYTHON_ONLY
 from bids_app.settings.model import OPTIONS, Settings, is_path, names_files
 from bids_app.settings.options import flag
 
@@ -40,6 +41,11 @@ def resolve(flags: Values, config: Path | None = None) -> list[Settings]:
         merged = [recipe | table | configured | flags for table in recipe_tables or [{}]]
     analyses: list[Settings] = []
     for settings in (_with_implications(_validate(values)) for values in merged):
+        if only_in_python := PYTHON_ONLY.keys() & {settings.model, *settings.features}:
+            raise UsageError(
+                f"'{min(only_in_python)}' stands for what was passed to validate() in Python, "
+                "and cannot be asked for by name."
+            )
         by_set = [settings.updated(decode=(names,)) for names in settings.decode]
         for single in by_set or [settings]:
             if single not in analyses:

@@ -253,11 +253,16 @@ def assemble_cohort(settings: Settings, model: ModelData | None = None) -> Cohor
     extraction = cohort.extraction()
     if cohort.design.external:  # A saved model brings its own settings, and compares them itself.
         return cohort
+    return with_columns_settled(replace(cohort, settings=as_extracted(settings, extraction)))
+
+
+def with_columns_settled(cohort: Cohort) -> Cohort:
+    """The cohort with its covariates checked, and its predictors and its site resolved."""
+    settings = cohort.settings
     for name in settings.covariates:
         _require_removable(cohort, name)
     if settings.predictors:
-        settings = settings.updated(predictors=resolve_predictors(cohort))
-    cohort = replace(cohort, settings=as_extracted(settings, extraction))
+        cohort = replace(cohort, settings=settings.updated(predictors=resolve_predictors(cohort)))
     return with_site(cohort) if cohort.predicts_across_subjects else cohort
 
 

@@ -10,7 +10,7 @@ from bids_app import registry
 from bids_app.core.columns import Named
 from bids_app.core.errors import UsageError
 from bids_app.core.learning import Learner, Step
-from bids_app.core.samples import TABLE, Block, Target
+from bids_app.core.samples import AS_GIVEN, TABLE, Block, Target
 from bids_app.features.change import has_two_visits, steps_of_change
 from bids_app.features.preparation import Balance, Centre, Combat, RemoveCovariates, Standardise
 from bids_app.settings.model import Settings
@@ -73,7 +73,7 @@ def _chosen_learner(settings: Settings, target: Target, plan: ResamplingPlan) ->
         limit, k = model.automatic_top_k
         candidates = [AutomaticTopK(target, inner, k, limit) for inner in candidates]
     learner = Tuned(target, candidates, choices, plan) if len(choices) > 1 else candidates[0]
-    calibrated = target.numeric or (model.calibrated and not settings.top_k)
+    calibrated = target.numeric or (learner.members()[-1].calibrated and not settings.top_k)
     return learner if calibrated else Calibrated(target, learner, plan)
 
 
@@ -90,13 +90,15 @@ def build_pipeline(
     for name, block in blocks.items():
         own = family_steps[block.family]
         steps[name] = chain = steps_of_change(own) if has_two_visits(block) else list(own)
+        if block.kind == AS_GIVEN:
+            continue
         if model_class(settings).input_kind == "matrix" or block.family == TABLE:
             if settings.harmonize == "combat":
                 chain.append(Combat())
             chain.append(Centre())
             if settings.covariates:
                 chain.append(RemoveCovariates())
-            if isinstance(block.columns, Named):
+            if isinstance(block.columns, Named) and block.family != registry.ARRAY:
                 chain.append(Standardise())
             if len(n_blocks) > 1 and block.family != TABLE:
                 chain.append(Balance(1 / n_blocks[block.source]))

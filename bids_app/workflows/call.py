@@ -45,7 +45,7 @@ _REMEDY = "Mend it, or give --skip-bids-validation."
 
 def run_level(level: str, analyses: Sequence[Settings]) -> int:
     settings = analyses[0]
-    _protect_inputs(settings)
+    protect_inputs(settings)
     with (
         _messages(level, analyses),
         threadpool_limits(1),
@@ -60,7 +60,7 @@ def run_level(level: str, analyses: Sequence[Settings]) -> int:
     return code
 
 
-def _protect_inputs(settings: Settings) -> None:
+def protect_inputs(settings: Settings) -> None:
     given = filter(None, (settings.derivatives, settings.features_dir))
     for root in (settings.bids_dir, *filter(is_foreign_dataset, given)):
         for folder in filter(None, (settings.output_dir, settings.work_dir)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bids_app import __version__, registry
 from bids_app.analyses.comparison import compare, drop_orphaned_comparisons
+from bids_app.analyses.export import check_export
 from bids_app.analyses.naming import (
     Source,
     chosen_settings,
@@ -93,6 +94,7 @@ def _cohort(settings: Settings) -> Cohort:
 def _resolve(cohort: Cohort, name: str) -> Analysis:
     """The cohort's analysis. The rarer kinds are imported only when they run."""
     cohort = replace(cohort, settings=cohort.settings.updated(name=name))
+    check_export(cohort)
     if cohort.kind is not AnalysisKind.EXTERNAL:
         for method in registry.methods_used(cohort.settings):
             method.check(cohort)

@@ -15,6 +15,7 @@ from bids_app.analyses.apply.predictions import (
 )
 from bids_app.analyses.apply.settings import adopt_model_settings, renaming_for, warn_of_overruled
 from bids_app.analyses.comparison import Entry
+from bids_app.analyses.export import export_features
 from bids_app.analyses.findings import (
     add_subjects_left_out,
     describe_sites,
@@ -87,6 +88,7 @@ class ExternalValidation(Analysis):
         findings = describe_study(study, samples)
         findings.add(describe_validation(study, {"test": test}))
         findings.warnings += other_sessions(model, cohort)
+        findings.add(export_features(study, samples, applied.pipeline, model.fitted))
         if is_stacked(problem):
             findings.add(
                 describe_external_gain(problem, test, baseline, count, [*settings.predictors])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.analyses.apply.predictions import (
+    Applied,
     apply_model,
     check_columns,
     cohort_for,
@@ -47,6 +48,7 @@ from bids_app.study import outdated
 from bids_app.study.design import SampleKind, StudyDesign
 from bids_app.study.renaming import HINT, renamable
 from bids_app.study.run_quality import AS_PHENOTYPES
+from bids_app.study.study import Study
 from bids_app.study.targets import priors
 from bids_app.workflows.participant import run_participant_level
 
@@ -149,6 +151,16 @@ def _for_extracted(settings: Settings, subjects: Sequence[str]) -> Settings:
     )
 
 
+def prediction_table(model: SavedModel, study: Study, applied: Applied) -> pd.DataFrame:
+    """A row for each sample. One that is grossly off has the reason, and no prediction."""
+    columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
+    table = study.rows.filter(_IDENTIFIERS).assign(**columns, unlike_training=applied.unusual)
+    off = table["participant_id"].map(applied.grossly_off)
+    table[list(columns)] = table[list(columns)].mask(off.notna(), axis=0)
+    table["unlike_training"] = off.where(off.notna(), table["unlike_training"])
+    return table
+
+
 def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
     study = study_for(model, cohort_for(model, settings), is_observed=False)
     cohort = study.cohort
@@ -157,11 +169,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
         return 0
     name = to_label(settings.name or model.settings["name"])
     applied = apply_model(model, study, workers)
-    columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
-    table = study.rows.filter(_IDENTIFIERS).assign(**columns, unlike_training=applied.unusual)
-    off = table["participant_id"].map(applied.grossly_off)
-    table[list(columns)] = table[list(columns)].mask(off.notna(), axis=0)
-    table["unlike_training"] = off.where(off.notna(), table["unlike_training"])
+    table = prediction_table(model, study, applied)
     describe_dataset(settings.output_dir)
     metadata = {"Model": model.settings["name"], "Target": model.target.name}
     metadata |= {"Classes": model.target.classes, "Prevalence": settings.prevalence}

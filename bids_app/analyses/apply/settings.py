@@ -16,6 +16,7 @@ from bids_app.features.table.family import predictor_levels
 from bids_app.inputs.atlases import SPHERES
 from bids_app.models.covariates import Levels
 from bids_app.outputs.saved_model import SavedModel
+from bids_app.registry import PYTHON_ONLY
 from bids_app.settings.model import Settings, options_in
 from bids_app.settings.options import Scope, flag
 from bids_app.study.cohort import ModelData
@@ -71,6 +72,11 @@ def trained_with(model: SavedModel) -> Settings:
 def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
     """The model's group-level settings for the user's dataset, in that dataset's names."""
     renaming, trained = renaming_for(model, given), trained_with(model)
+    if PYTHON_ONLY.keys() & set(trained.features):
+        raise UsageError(
+            f"The model in {given.apply} was trained on an array, so it cannot find its features "
+            "in files. In Python, pass the same columns to load_model(folder).predict()."
+        )
     values: dict[str, Any] = _settings_among(model.settings) | {
         "task": [renaming.as_label(task) for task in trained.task],
         "conditions": [renaming.as_label(name) for name in trained.conditions],

@@ -9,7 +9,7 @@ import numpy as np
 from bids_app.core.columns import Edges
 from bids_app.core.errors import join_names
 from bids_app.core.findings import Estimate, Findings, Metrics, MetricsSection, Number, ResultTable
-from bids_app.core.samples import Samples
+from bids_app.core.samples import TABLE, Samples
 from bids_app.inputs.vocabulary import meaning_of
 from bids_app.reports.verdict import Verdict, judge, nominal_chance
 from bids_app.reports.wording import METRICS, estimate, fixed, series
@@ -208,7 +208,7 @@ def _not_checked(study: Study, audit: Audit) -> list[str]:
     phenotypes = study.cohort.phenotypes
     meanings = (meaning_of(n, phenotypes.description(n)) for n in study.cohort.settings.predictors)
     accounted = tested | set(TargetColumn(study).kinds) | {m.kind for m in meanings if m}
-    uses_scans = bool(study.cohort.all_files)
+    uses_scans = set(study.cohort.files) != {TABLE}
     return [
         words
         for kind, words in EXPECTED.items()

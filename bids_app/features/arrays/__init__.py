@@ -1,0 +1,1 @@
+"""Features that were passed in from Python, and have no files."""

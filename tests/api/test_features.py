@@ -1,0 +1,116 @@
+"""``load_features()``, ``load_model()`` and ``--export-features`` on simulated studies."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_app import load_features, load_model, validate
+from tests import designs
+
+N = 24
+QUICK = {"repeats": 2, "permutations": 99}
+
+
+@pytest.fixture
+def rest(tmp_path):
+    rng = np.random.default_rng(0)
+    people = {"group": designs.two_groups(N), "site": np.repeat(["a", "b"], N // 2)}
+    root, folder = designs.write_people(tmp_path / "bids", **people, age=rng.normal(40, 9, N))
+    series = designs.coupled_series(rng, np.arange(N) % 2 * 0.6, regions=16).round(4)
+    designs.write_series(root, series)
+    return root, folder, series
+
+
+def assert_same(result, analysis):
+    ours, theirs = result.tables["predictions"], analysis.table("predictions")
+    assert ours["fold"].tolist() == theirs["fold"].tolist()
+    np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-5)
+
+
+def test_connectivity_by_name_by_pattern_and_as_matrices_is_the_commands(rest, analyse):
+    root, folder, series = rest
+    command = analyse(root, folder, *designs.QUICK)
+    features = load_features(folder, root)
+    assert features.shape == (N, 120) and features.names[0] == "region0 - region1"
+    result = validate(features, **QUICK)
+    assert_same(result, command)
+    assert result.metrics["cv"] == command.metrics["cv"]
+    assert_same(validate(features, designs.two_groups(N), **QUICK), command)
+
+    matrices = np.array([np.corrcoef(run.T) for run in series])
+    y, sites = features.column("group"), features.column("site")
+    assert_same(validate(matrices, y, sites=sites, **QUICK), command)
+    fisher = np.arctanh(matrices[:, 0, 1])
+    np.testing.assert_allclose(features.to_frame()["region0 - region1"], fisher, atol=1e-5)
+
+    by_pattern = load_features("features/sub-{subject}/func/*_timeseries.tsv", root)
+    assert_same(validate(by_pattern, "group", **QUICK), command)
+
+
+def test_maps_of_conditions_and_of_visits_are_the_commands(tmp_path, analyse):
+    rng = np.random.default_rng(0)
+    root, folder = designs.write_people(tmp_path / "bids", group=designs.two_groups(12))
+    for session in ("pre", "post"):
+        for effect, condition in enumerate(("happy", "sad")):
+            maps = designs.noisy_maps(rng, np.full(12, effect))
+            designs.write_maps(root, maps, session, condition=condition)
+    decode = ["--decode", "happy", "sad", "--session-label", "pre"]
+    command = analyse(root, folder, *decode, *designs.QUICK)
+    features = load_features(folder, root, decode=["happy", "sad"], session_label="pre")
+    assert_same(validate(features, **QUICK), command)
+    frame = features.to_frame()
+    as_array = validate(frame, features.rows["condition"], standardize=False, **QUICK)
+    assert_same(as_array, command)
+    scores = load_model(command.folder).predict(features)["score"]
+    np.testing.assert_allclose(
+        load_model(command.folder).predict(frame)["score"], scores, atol=1e-5
+    )
+
+    command = analyse(root, folder, "--sessions", "separate", *designs.QUICK)
+    features = load_features(folder, root, sessions="separate")
+    assert_same(validate(features, features.column("group"), **QUICK), command)
+
+
+def test_a_model_saved_from_python_predicts_as_apply_does(rest, tmp_path, analyse):
+    root, folder, _ = rest
+    features = load_features(folder, root)
+    result = validate(features, covariates="age", harmonize="combat", repeats=1, permutations=0)
+    saved = result.save(tmp_path / "out")
+    applied = analyse(root, folder, "--apply", saved, "--permutations", "0", "--export-features")
+    ours = load_model(saved).predict(features)
+    np.testing.assert_allclose(ours["score"], applied.table("predictions")["score"], atol=1e-6)
+    sidecar = json.loads(next(applied.folder.glob("*_featurematrix.json")).read_text())
+    assert not sidecar["FittedOnEverybody"] and len(sidecar["FittedOnTrainingSet"]) == 2
+
+
+@pytest.mark.parametrize("kind", ["tangent", "correlation"])
+def test_the_exported_matrix_has_names_and_says_what_was_fitted(rest, analyse, kind):
+    root, folder, series = rest
+    options = ["--connectivity-kind", kind, "--repeats", "1", "--permutations", "0"]
+    (path,) = analyse(root, folder, "--export-features", *options).folder.glob(
+        "*_featurematrix.tsv"
+    )
+    matrix = pd.read_table(path, index_col="participant_id")
+    assert list(matrix.index) == list(map(designs.subject, range(N)))
+    correlations = np.array([np.corrcoef(run.T) for run in series])
+    if kind == "tangent":
+        from scipy.linalg import fractional_matrix_power, logm
+
+        shrunk = 0.9 * correlations + 0.1 * np.eye(16)
+        whitener = fractional_matrix_power(shrunk.mean(axis=0), -0.5)
+        expected = [logm(whitener @ each @ whitener)[0, 1] for each in shrunk]
+    else:
+        expected = np.arctanh(correlations[:, 0, 1])
+    np.testing.assert_allclose(matrix["region0 - region1"], expected, atol=1e-4)
+    fitted = json.loads(path.with_suffix(".json").read_text())["FittedOnEverybody"]
+    assert len(fitted) == (kind == "tangent")
+
+
+def test_the_command_refuses_what_it_cannot_do(rest, tmp_path, command):
+    root, folder, _ = rest
+    start = (root, tmp_path / "out", "group", "--features-dir", folder)
+    several = command(*start, "--export-features", "--target", "age", "group", expect=64)
+    assert "one --target" in several.err
+    assert "validate()" in command(*start, "--model", "estimator", expect=64).err
