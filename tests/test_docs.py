@@ -149,6 +149,13 @@ def test_python_examples_run(page):
         exec(example, {})
 
 
+def test_the_notebook_runs_cell_by_cell():
+    namespace = {}
+    for cell in blocks("docs/notebook.md", "python"):
+        exec(cell, namespace)
+    assert namespace["model"].classes == ("control", "patient")
+
+
 def test_the_paths_on_the_architecture_page_exist():
     page = (ROOT / "docs/architecture.md").read_text()
     paths = set(re.findall(r"`([\w/]+(?:\.py|\.jinja|/))`", page))

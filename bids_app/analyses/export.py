@@ -22,8 +22,8 @@ from bids_app.validation.pipeline import Pipeline
 #: The columns of ``Study.rows`` that tell samples apart.
 ROW_NAMES = ["participant_id", "session", "run", "condition", "scan", "trial"]
 _STEPS = {
-    "connectome": "the mean connectivity: the tangent space's reference, and the stand-in for "
-    "missing regions",
+    "connectome": "the mean connectivity (the reference of any tangent space, and the stand-in "
+    "for missing regions)",
     "combat": "ComBat's effects of site",
     "ica": "the group ICA",
 }

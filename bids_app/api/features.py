@@ -117,7 +117,7 @@ def load_features(
     bids_dir : path, optional
         The folder with the subjects' tables, in which a relative pattern starts. Default: the
         dataset that an output folder was made from; or the folder in which a pattern's fixed part
-        ends; or else ``source``.
+        ends, or the one above if that has the table of participants; or else ``source``.
     **options
         The command's options that choose samples and features, such as ``features``, ``task``,
         ``atlas``, ``decode``, ``sessions``, ``phenotypes`` and ``include``.
@@ -145,7 +145,8 @@ def _location(source: Path, bids_dir: str | os.PathLike[str] | None) -> dict[str
         return nowhere | {"bids_dir": root or _dataset_of(source), "features_dir": source}
     if root is None:
         source = source.absolute()
-        root = next(path for path in source.parents if not set("*{") & set(str(path)))
+        fixed = [path for path in source.parents if not set("*{") & set(str(path))][:2]
+        root = next((path for path in fixed if any(path.glob("participants.*"))), fixed[0])
         source = source.relative_to(root)
     return nowhere | {"bids_dir": root, "features_pattern": str(source)}
 

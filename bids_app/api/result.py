@@ -20,9 +20,10 @@ from bids_app.api.calls import python_call
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Messages
 from bids_app.core.parallel import SERIAL
+from bids_app.inputs.files import read_json
 from bids_app.outputs.atomic import plain
 from bids_app.outputs.dataset import describe_dataset
-from bids_app.outputs.names import analysis_folder
+from bids_app.outputs.names import analysis_folder, file_name
 from bids_app.reports.wording import estimate, metric_name
 from bids_app.reports.written import SPLITS
 from bids_app.study.design import AnalysisKind
@@ -98,12 +99,25 @@ class ValidationResult:
             (name,) = name_analyses([settings], [sources])
             settings = settings.updated(name=name)
             require_name_available(name, settings, sources)
+            if not overwrite:
+                self._require_same_data(analysis_folder(settings.output_dir, name))
             describe_dataset(settings.output_dir)
             write_result(
                 name, settings, sources, replace(self._result, findings=replace(self._findings))
             )
             write_reports("group", [settings], SERIAL)
         return analysis_folder(settings.output_dir, name)
+
+    def _require_same_data(self, folder: Path) -> None:
+        """No setting names the arrays or the estimator, so the settings can agree and they not."""
+        path = folder / file_name("metrics", {"desc": folder.name})
+        if not path.exists():
+            return
+        if read_json(path).get("sources", {}).get("arrays", {}).get("checksum") != self._checksum:
+            raise FileExistsError(
+                f"{folder} holds an analysis of other data, or with another estimator. Give "
+                "another name, or overwrite=True to replace it."
+            )
 
     def __repr__(self) -> str:
         return self._findings.as_text("Validation")

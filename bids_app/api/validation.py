@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import assert_all_finite
+from sklearn.utils.multiclass import check_classification_targets
 
 from bids_app import registry
 from bids_app.analyses.export import ROW_NAMES, check_export
@@ -86,6 +87,11 @@ def validate(
     with python_call():
         if isinstance(X, Features):
             blocks, cohort = X.blocks, X.study.cohort
+            # What was asked for then wins over what a model or a pair implies now.
+            options = (
+                X.asked.values(X.asked.model_fields_set & {"connectivity_kind", "cv_unit"})
+                | options
+            )
             given = GivenColumns.of_rows(X.rows)
         else:
             is_adjusted = covariates is not None or options.get("harmonize", "none") != "none"
@@ -192,6 +198,8 @@ def _settings(
     if (target := asked.target) and target not in types["categorical"] + types["numeric"]:
         y = given.columns.get(target)
         if estimator is not None:
+            if is_classifier(estimator) and y is not None and y.dtype.kind == "f":
+                check_classification_targets(y.dropna())
             types["categorical" if is_classifier(estimator) else "numeric"] += (target,)
         elif y is not None and y.dtype.kind in "iu" and y.nunique() <= MAX_CODES:
             types["categorical"] += (target,)

@@ -114,3 +114,12 @@ def test_the_command_refuses_what_it_cannot_do(rest, tmp_path, command):
     several = command(*start, "--export-features", "--target", "age", "group", expect=64)
     assert "one --target" in several.err
     assert "validate()" in command(*start, "--model", "estimator", expect=64).err
+
+
+def test_an_output_folder_knows_its_dataset_and_its_motion(cohort, analyse):
+    bids, out = cohort
+    fused = ["glm", "connectivity"]
+    command = analyse(bids, out, "--features", *fused, "--repeats", "1", "--permutations", "0")
+    result = validate(load_features(out, features=fused), repeats=1, permutations=0)
+    assert_same(result, command)
+    assert result.metrics["audit"] == command.metrics["audit"]

@@ -110,6 +110,10 @@ def test_a_saved_result_has_a_model_that_predicts_arrays(planted, tmp_path, comm
     folder = result.save(tmp_path / "out", "mine")
     written = json.loads((folder / "desc-mine_metrics.json").read_text())
     assert result.metrics.items() <= written.items()
+    with pytest.raises(FileExistsError):
+        validate(frame + 1, y, covariates=age, test_fraction=0.25, **QUICK).save(
+            folder.parents[1], "mine"
+        )
     model, held_out = load_model(folder), result.predictions.query("split == 'test'")
     for new in (X, frame[list("fedcba")]):
         scores = model.predict(new, age)["score"][held_out["row"]]
