@@ -427,6 +427,11 @@ class _Estimator(Model):
 
         return ScikitLearner
 
+    def explain(self, outcome: StudyOutcome) -> Findings | None:
+        from bids_app.models.scikit.explanation import describe_fold_baselines
+
+        return describe_fold_baselines(outcome)
+
     def report(self) -> MethodReport:
         from bids_app.models.scikit.report import REPORT
 

@@ -10,7 +10,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import FixedThresholdClassifier, cross_val_predict
+from sklearn.model_selection import FixedThresholdClassifier, cross_val_predict, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -101,6 +101,14 @@ def test_an_estimator_gets_the_frame_as_given_and_is_reported_but_not_saved(plan
     methods = (folder / "methods/CITATION.md").read_text()
     assert "OneHotEncoder" in methods and "centred" not in methods and "equal priors" not in methods
     assert list(folder.glob("*_report.html")) and not (folder / "model").exists()
+
+
+def test_an_estimator_whose_folds_differ_in_their_priors_is_warned_of(planted):
+    X, y = planted
+    model = LogisticRegression(C=1e-4)
+    result = validate(X, y, model, **QUICK)
+    within = cross_val_score(model, X, y, cv=result.splits(), scoring="roc_auc").mean()
+    assert f"the mean AUC is {within:.2f}" in result.metrics["warnings"][0]
 
 
 def test_a_saved_result_has_a_model_that_predicts_arrays(planted, tmp_path, command):
