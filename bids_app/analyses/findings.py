@@ -17,13 +17,7 @@ from bids_app.analyses.design_findings import (
     describe_sessions,
     exchanges_units,
 )
-from bids_app.analyses.headline import (
-    chance_levels,
-    doubt_about_test_set,
-    headline_metric,
-    headline_split,
-    is_left_over,
-)
+from bids_app.analyses.restriction import describe_restriction
 from bids_app.analyses.sections import (
     CohortSummary,
     Performance,
@@ -54,6 +48,13 @@ from bids_app.study.study import Study
 from bids_app.study.targets import at_prevalence, priors
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.evaluation import Evaluation, Outcome
+from bids_app.validation.headline import (
+    chance_levels,
+    doubt_about_test_set,
+    headline_metric,
+    headline_split,
+    is_left_over,
+)
 from bids_app.validation.pipeline import contrast_scores
 
 #: The metrics that the summary prints.
@@ -170,6 +171,7 @@ def describe_study(study: Study, samples: Samples) -> Findings:
     )
     if lost and any(lost.values()):
         findings.summary.append(f"Of those: {', '.join(f'{n} {c}' for c, n in lost.items())}.")
+    findings.add(describe_restriction(settings, samples))
     findings.add(describe_relatives(study))
     findings.summary += _describe_imputation(samples)
     rows = study.rows.drop(columns=["label", "unit"]).assign(observed=observed)
