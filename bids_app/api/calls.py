@@ -1,5 +1,6 @@
 """What surrounds a call from Python: its options, its resources and its errors."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -63,10 +64,19 @@ def check_keywords(function: str, options: Mapping[str, Any], allowed: set[str])
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
     """The settings of one analysis, as the command would resolve these options."""
-    first, *others = resolve({name: value for name, value in options.items() if value is not None})
+    first, *others = resolve(
+        {name: _as_typed(value) for name, value in options.items() if value is not None}
+    )
     if others:
         raise ValueError("Give one set of conditions to `decode`.")
     return first
+
+
+def _as_typed(value: Any) -> Any:
+    """Paths as text, and NumPy's and pandas's values as Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def workers_for(settings: Settings) -> Workers:

@@ -123,3 +123,16 @@ def test_an_output_folder_knows_its_dataset_and_its_motion(cohort, analyse):
     result = validate(load_features(out, features=fused), repeats=1, permutations=0)
     assert_same(result, command)
     assert result.metrics["audit"] == command.metrics["audit"]
+
+
+def test_chosen_regions_go_into_the_features_and_the_saved_model(rest, tmp_path, analyse):
+    root, folder, _ = rest
+    regions = ["region0", "region1", "region2"]
+    command = analyse(root, folder, "--regions", *regions, "--export-features", *designs.QUICK)
+    features = load_features(folder, root, regions=regions)
+    assert list(command.table("featurematrix"))[1:] == features.names
+    result = validate(features, **QUICK)
+    assert_same(result, command)
+    ours = load_model(result.save(tmp_path / "out")).predict(load_features(folder, root))
+    theirs = load_model(command.folder).predict(features.blocks["connectivity"].values)
+    np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-6)
