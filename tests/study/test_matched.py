@@ -160,6 +160,8 @@ def test_the_regions_axis_is_settled_or_asked_for(root):
     with pytest.raises(ExpectedError, match="--read-as regions-in-columns or"):
         load(root, pattern)
     assert load(root, pattern, read_as="regions-in-rows").values.shape[1] == REGIONS
+    (root / "labels.tsv").write_text("\n".join(["name", *NAMES]))
+    assert list(load(root, pattern, atlas_labels=root / "labels.tsv").columns.regions) == NAMES
     # One is as long as it is wide, and one was saved the other way round.
     write(root, pattern, np.save, [noise[0, :, :REGIONS], noise[1].T, noise[2, :, :30]])
     np.testing.assert_allclose(
@@ -167,6 +169,23 @@ def test_the_regions_axis_is_settled_or_asked_for(root):
         [np.corrcoef(noise[0, :, :REGIONS]), np.corrcoef(noise[1])],
         atol=1e-5,
     )
+
+
+def test_columns_go_by_name_whatever_their_order_and_case(root):
+    pattern = write(root, "{subject}.tsv", SERIES_FORMATS["names.tsv"], SERIES)
+    frame(SERIES[0]).rename(columns=str.upper).iloc[:, ::-1].to_csv(root / "001.tsv", index=False)
+    block = load(root, pattern)
+    order = [block.columns.regions.index(name) for name in NAMES]
+    np.testing.assert_allclose(block.values[:, order][:, :, order], CORRELATIONS, atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "1.5*"])
+def test_a_faulty_first_cell_is_no_name_or_comment(root, cell):
+    pattern = write(root, "{subject}.txt", np.savetxt, SERIES)
+    text = (root / "001.txt").read_text()
+    (root / "001.txt").write_text(f"{cell} {text.partition(' ')[2]}")
+    with pytest.raises(ExpectedError, match=r"line 1: .* is not a number"):
+        load(root, pattern)
 
 
 def test_a_lost_region_is_not_taken_for_a_shorter_scan(root):
@@ -189,6 +208,8 @@ def test_an_empty_region_of_a_matrix_is_missing(root):
         (with_diagonal(100 * CORRELATIONS, 0), {}, "neither correlations nor"),
         (SERIES[:, :REGIONS], {}, "square but not symmetric"),
         ([SERIES[0], *CORRELATIONS[1:]], {}, "001.npy .* is no symmetric matrix"),
+        (np.hstack([CORRELATIONS, CORRELATIONS[:, :1]]), {}, "further rows or columns"),
+        ([with_diagonal(3 * CORRELATIONS[0], 1), *CORRELATIONS[1:]], {}, "though most of"),
         (CORRELATIONS[:, 0], {}, r"of shape \(10,\)"),
         ([np.array([[{}, {}]] * 2)] * N, {}, "cannot be read"),
         (CORRELATIONS, {"model": "graph-likelihood"}, "number of volumes"),
@@ -298,7 +319,9 @@ def test_a_published_table_with_sessions_and_runs(command, tmp_path):
 
 def test_a_saved_model_is_applied_to_a_pattern(command, root, run, tmp_path):
     pattern = write(root, "a/{subject}.npy", np.save, SERIES)
-    model = run("trained", "--features-pattern", pattern).folder
+    (root / "labels.tsv").write_text("\n".join(["name", *NAMES]))
+    restricted = ("--atlas-labels", root / "labels.tsv", "--regions", *NAMES[:4])
+    model = run("trained", "--features-pattern", pattern, *restricted).folder
     assert "{subject}" not in (model / "model/model.json").read_text()
     applied = run("applied", "--features-pattern", pattern, "--apply", model)
     assert applied.metrics["applied"]["n_trained_on"] == N
@@ -310,6 +333,15 @@ def test_a_saved_model_is_applied_to_a_pattern(command, root, run, tmp_path):
     assert pd.read_table(path)["score"][0] == pytest.approx(
         applied.table("predictions")["score"][0], abs=1e-4
     )
+
+
+def test_a_model_of_maps_is_applied_only_in_its_space(command, root, run, tmp_path):
+    model = run("a", "--features-pattern", write(root, "a/{subject}.nii", save_image, MAPS)).folder
+    named = write(root, "sub-{subject}_space-MNI152NLin6Asym_map.nii", save_image, MAPS)
+    assert run("b", "--features-pattern", named, "--apply", model).value("auc", "test") == 1
+    native = write(root, "c/{subject}.nii", lambda p, x: save_image(p, x, np.eye(4)), MAPS)
+    options = ("--features-pattern", native, "--apply", model)
+    assert "nor, by its header" in command(root, tmp_path / "c", "group", *options, expect=65).err
 
 
 def test_names_go_by_the_files_content(command, root, tmp_path):
