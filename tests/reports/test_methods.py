@@ -142,7 +142,8 @@ def test_the_bibliography_is_what_is_cited(reported):
 
 
 def method_templates():
-    return [files("bids_app") / method.template for method in registry.all_methods()]
+    methods = [*registry.all_methods(), *registry.PYTHON_ONLY.values()]
+    return [files("bids_app") / method.template for method in methods if method.template]
 
 
 def test_every_macro_of_a_method_is_used():
