@@ -15,6 +15,8 @@ Table = Mapping[str, Array]
 COVARIATE = "covariate:"
 #: The family, and the block, whose features are the columns of ``--predictors``.
 TABLE = "table"
+#: The ``Block.kind`` of the input to a scikit-learn estimator, which no step may touch.
+AS_GIVEN = "as given"
 #: Among a restricted block's ``per_row``, each row's number in the block that was loaded.
 WHOLE_ROW = "whole row"
 #: Smaller eigenvalues of a Gram matrix, relative to the largest, are float32's rounding.
