@@ -96,7 +96,7 @@ def test_participants_and_phenotypes_however_they_were_saved(analyse, twelve, pe
     save(people[["participant_id", "age", "sex"]], bids / "participants.tsv")
     save(people[["participant_id", "severity"]][::-1], bids / "scores.csv")
     result = analyse(bids, twelve[1].folder, *SEVERITY, "--phenotypes", one(bids, "scores.*"))
-    expected = analyse(twelve[0], twelve[1].folder, *SEVERITY)
+    expected = analyse(twelve[0], twelve[1].folder, *SEVERITY, "--site", "none")
     pd.testing.assert_frame_equal(result.table("predictions"), expected.table("predictions"))
 
 
