@@ -66,12 +66,15 @@ class Model(Method):
         Whether it keeps so few variables that ``--correlate`` relates each to the measures.
     takes_matrix : bool
         Whether it is fitted on centred features, and not on each subject's covariance matrix.
+    is_for_correlations : bool
+        Whether it is published for Fisher's z between regions, which are then its default features.
     """
 
     has_patterns = False
     is_sparse = False
     selects_variables = False
     takes_matrix = True
+    is_for_correlations = False
 
     def learner(self) -> type[Learner]:
         raise NotImplementedError
@@ -256,6 +259,35 @@ class _NaiveBayes(Model):
         return NaiveBayes
 
 
+class _Cpm(Model):
+    title = "connectome-based predictive modelling"
+    template = "models/cpm/methods.jinja"
+    has_patterns = True
+    is_sparse = True
+    is_for_correlations = True
+    tables = ("cpmNetworks", "cpmEdges", "cpmNodes")
+
+    def learner(self) -> type[Learner]:
+        from bids_app.models.cpm.learner import Cpm
+
+        return Cpm
+
+    def check(self, cohort: Cohort) -> None:
+        from bids_app.models.cpm.explanation import refuse_top_k
+
+        refuse_top_k(cohort.settings)
+
+    def explain(self, outcome: StudyOutcome) -> Findings:
+        from bids_app.models.cpm.explanation import describe_networks
+
+        return describe_networks(outcome)
+
+    def report(self) -> MethodReport:
+        from bids_app.models.cpm.report import REPORT
+
+        return REPORT
+
+
 class _TopK(Method):
     template = "models/top_k/methods.jinja"
     tables = ("ranking", "topk")
@@ -315,6 +347,24 @@ class _Connectivity(FeatureFamily):
         from bids_app.features.connectivity.family import ConnectivityFamily
 
         return ConnectivityFamily
+
+
+class _Alff(FeatureFamily):
+    title = "the amplitude of low-frequency fluctuations"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.local.family import AlffFamily
+
+        return AlffFamily
+
+
+class _Reho(FeatureFamily):
+    title = "regional homogeneity"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.local.family import RehoFamily
+
+        return RehoFamily
 
 
 class _Network(FeatureFamily):
@@ -382,6 +432,56 @@ class _Timeseries(FeatureFamily):
         return REPORT
 
 
+class _Array(FeatureFamily):
+    title = "the given features"
+    template = "features/arrays/methods.jinja"
+
+    def family(self) -> type[Family]:
+        from bids_app.features.arrays.family import ArrayFamily
+
+        return ArrayFamily
+
+
+class _Variables(_Array):
+    def family(self) -> type[Family]:
+        from bids_app.features.arrays.family import VariablesFamily
+
+        return VariablesFamily
+
+
+class _Estimator(Model):
+    title = "a scikit-learn estimator"
+    template = "models/scikit/methods.jinja"
+    libraries = ("scikit-learn",)
+
+    def learner(self) -> type[Learner]:
+        from bids_app.models.scikit.learner import ScikitLearner
+
+        return ScikitLearner
+
+    def explain(self, outcome: StudyOutcome) -> Findings | None:
+        from bids_app.models.scikit.explanation import describe_fold_baselines
+
+        return describe_fold_baselines(outcome)
+
+    def report(self) -> MethodReport:
+        from bids_app.models.scikit.report import REPORT
+
+        return REPORT
+
+
+#: The features as they are, the features to be standardised, and the model, of ``validate()``.
+ARRAY, VARIABLES, ESTIMATOR = "array", "variables", "estimator"
+PYTHON_ONLY: dict[str, Any] = {ARRAY: _Array(), VARIABLES: _Variables(), ESTIMATOR: _Estimator()}
+
+
+class _Listing(dict[str, Any]):
+    """Lists what the command offers, and also looks up what only Python can give."""
+
+    def __missing__(self, name: str) -> Any:
+        return PYTHON_ONLY[name]
+
+
 MODELS: dict[str, Model] = {
     "ridge": _Ridge(),
     "gp": _GaussianProcess(),
@@ -392,17 +492,21 @@ MODELS: dict[str, Model] = {
     "svm": _Svm(),
     "logistic": _Logistic(),
     "naive-bayes": _NaiveBayes(),
+    "cpm": _Cpm(),
 }
 FAMILIES: dict[str, FeatureFamily] = {
     "glm": _Glm(),
     "ica": _Ica(),
     "connectivity": _Connectivity(),
     "network": _Network(),
+    "alff": _Alff(),
+    "reho": _Reho(),
     "behavior": _Behavior(),
     "trials": _Trials(),
     "timeseries": _Timeseries(),
     "table": _Table(),
 }
+MODELS, FAMILIES = _Listing(MODELS), _Listing(FAMILIES)
 #: Methods that go with any model, by the option that asks for them.
 OPTIONAL: dict[str, Method] = {"top_k": _TopK(), "graph_structure": _GraphStructure()}
 

@@ -35,6 +35,7 @@ CHEAP = (
 SIMULATED = {
     "docs/ica.md": (),
     "docs/networks.md": (),
+    "docs/cpm.md": (),
     "docs/graphical-models.md": (),
     "docs/study-design.md": (),
     "docs/recipes/stop-signal-ica.md": (),
@@ -147,6 +148,13 @@ def test_python_examples_run(page):
     assert examples
     for example in examples:
         exec(example, {})
+
+
+def test_the_notebook_runs_cell_by_cell():
+    namespace = {}
+    for cell in blocks("docs/notebook.md", "python"):
+        exec(cell, namespace)
+    assert namespace["model"].classes == ("control", "patient")
 
 
 def test_the_paths_on_the_architecture_page_exist():

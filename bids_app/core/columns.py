@@ -16,6 +16,8 @@ from bids_app.core.arrays import Array
 NATIVE_SPACES = frozenset({"", "T1w", "T2w", "anat", "func", "run", "boldref", "sbref", "fsnative"})
 #: The space of fMRIPrep's CIFTI series.
 CIFTI_SPACE = "fsLR"
+#: The space of an image whose header alone shows it, and so not which version of the template.
+ANY_MNI = "MNI"
 _COHORT = ":cohort-"
 #: MNI152 in all its versions, MNI305, Colin 27 and SPM's template agree to a few millimetres.
 _ADULT_MNI = re.compile(r"MNI(\d.*|Colin27)?|IXI549Space", re.IGNORECASE)
@@ -162,10 +164,14 @@ class Voxels:
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """Every pair of regions, in the order of ``numpy.triu_indices(n, 1)``."""
+    """Every pair of regions, in the order of ``numpy.triu_indices(n, 1)``.
+
+    ``networks`` is empty, or has each region's network, which may be "".
+    """
 
     regions: tuple[str, ...]
     coordinates: Array | None = None
+    networks: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.regions) * (len(self.regions) - 1) // 2
@@ -173,6 +179,14 @@ class Edges:
     @property
     def pairs(self) -> tuple[Array, ...]:
         return np.triu_indices(len(self.regions), 1)
+
+    def subset(self, chosen: Array) -> "Edges":
+        """The edges among the regions with these numbers."""
+        return Edges(
+            tuple(self.regions[number] for number in chosen),
+            None if self.coordinates is None else self.coordinates[chosen],
+            self.networks and tuple(self.networks[number] for number in chosen),
+        )
 
     def square(self, values: Array) -> Array:
         """Edge values as a symmetric matrix with a zero diagonal."""

@@ -17,6 +17,7 @@ from pydantic import (
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns, Edges, Grid, Voxels
 from bids_app.core.learning import Fitted, FittedPipeline
+from bids_app.core.restriction import Selection
 from bids_app.core.samples import TABLE, Target
 
 #: The categories of each covariate, or None for a number.
@@ -101,6 +102,7 @@ class _Params(_Strict):
     variables: list[NonNegativeInt] = []
     choice: str = ""
     slope: float = 0.0
+    thresholds: dict[Annotated[str, Field(pattern=r"^\d\d$")], float] = {}
     gain: float = 0.0
     variance: NonNegativeFloat = 0.0
     n: PositiveInt = 1
@@ -174,6 +176,19 @@ def check_arrays(fitted: FittedPipeline, columns: Mapping[str, Columns], target:
     _check_learner(learner, sum(widths.values()), target.n_scores)
 
 
+def check_selection(block: str, selection: Selection, columns: Columns) -> None:
+    source, weights = selection.source, selection.weights
+    available, needed = (len(c.regions if isinstance(c, Edges) else c) for c in (source, columns))
+    if isinstance(source, Voxels):
+        _check_voxels(block, source)
+    if weights:
+        _check_indices(f"the regions' voxels in {block}", weights.voxel, available)
+        available = int(weights.region.max()) + 1
+    _check_indices(f"the columns that {block} keeps", selection.kept, available)
+    if len(selection.kept) != needed:
+        raise ValueError(f"{block} is restricted to other columns than it has")
+
+
 def _check_block(block: str, steps: Mapping[str, Fitted], columns: Columns) -> int:
     """Check a block's steps, and return the number of features that it gives the learner."""
     n_features = len(columns)
@@ -215,8 +230,8 @@ def _check_learner(learner: Fitted, n_features: int, n_scores: int) -> None:
     if "regions" not in arrays:
         lengths["nodes"] = n_features
     _check_part("the learner", arrays, lengths)
-    if "inner" in learner.parts:
-        _check_learner(learner.parts["inner"], n_features, n_scores)
+    for part in learner.parts.values():
+        _check_learner(part, n_features, n_scores)
     if "weights" in arrays:
         active = np.flatnonzero(arrays["weights"].any(axis=1)).tolist()
         listed = params.get("variables", active)

@@ -47,6 +47,7 @@ OUTPUTS: dict[str, dict[str, str]] = {
     "mean": {"stat": "mean", "suffix": "boldmap", "extension": NIFTI},
     "mask": {"desc": "brain", "suffix": "mask", "extension": NIFTI},
     "atlas": {"suffix": "dseg", "extension": NIFTI},
+    "overlapping atlas": {"suffix": "probseg", "extension": NIFTI},
     "motion": {"desc": "motion", "suffix": "timeseries", "extension": ".tsv"},
     "design": {"suffix": "design", "extension": ".tsv"},
     "timeseries": {"stat": "mean", "suffix": "timeseries", "extension": ".tsv"},
@@ -63,9 +64,12 @@ SUBJECT_TABLES = (
     *("behavior", "mixing", "edges", "timeseries"),
     *("predictions", "null", "curve", "stability"),
 )
+#: The table of ``--export-features``.
+FEATURE_MATRIX = "featurematrix"
 TABLES = {
+    FEATURE_MATRIX,
     *SUBJECT_TABLES,
-    *("samples", "subjects", "characteristics", "confusion"),
+    *("samples", "subjects", "characteristics", "confusion", "decision"),
     *("accuracy", "tests", "comparison", "comparisons", "correlations", "correlated"),
     *("audit", "subgroups", "sitetransfer", "learning", "targets"),
     *(suffix for method in registry.all_methods() for suffix in method.tables),

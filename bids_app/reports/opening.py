@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bids_app import registry
 from bids_app.analyses.group_comparison import GroupComparison
-from bids_app.analyses.headline import TOO_FEW
+from bids_app.analyses.restriction import Restriction
 from bids_app.analyses.sections import (
     AddedValue,
     CohortSummary,
@@ -17,7 +17,7 @@ from bids_app.analyses.sections import (
 from bids_app.analyses.targets import wording as targets_wording
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted
-from bids_app.reports.verdict import Verdict, judge, nominal_chance, verdict_in_words
+from bids_app.reports.verdict import verdict_in_words
 from bids_app.reports.wording import (
     capital,
     estimate,
@@ -34,6 +34,7 @@ from bids_app.study.design import AnalysisKind
 from bids_app.validation.audit.explanation import EXPECTED, Audit
 from bids_app.validation.audit.subgroups import SubgroupGaps
 from bids_app.validation.audit.verdicts import ConfounderTest
+from bids_app.validation.headline import TOO_FEW
 from bids_app.validation.permutation import ALPHA
 
 #: An interval wider than this leaves the accuracy much in doubt.
@@ -53,7 +54,7 @@ def opening(results: Results) -> dict[str, str]:
 
 
 def title(results: Results) -> str:
-    features = features_in_words(results.cohort.features)
+    features = features_in_words(results.cohort.features, results.settings)
     match results.kind:
         case AnalysisKind.TIMESERIES:
             return f"Predicting {GroupDecoding.read(results.metrics).variable} over time"
@@ -71,7 +72,8 @@ def title(results: Results) -> str:
 
 def question(results: Results) -> str:
     cohort, parts = results.cohort, results.parts
-    subjects, features = counted(cohort.n_subjects, "subject"), features_in_words(cohort.features)
+    subjects = counted(cohort.n_subjects, "subject")
+    features = features_in_words(cohort.features, results.settings)
     if results.kind is AnalysisKind.TIMESERIES:
         variable = GroupDecoding.read(results.metrics).variable
         each = "each of " if cohort.n_subjects > 1 else ""
@@ -82,6 +84,8 @@ def question(results: Results) -> str:
     target = results.described.study.target
     if cohort.tasks:
         features = f"the tasks {cohort.task}, as {features}"
+    if restriction := Restriction.find(results.described.metrics):
+        features += f", restricted to {restriction.in_words}"
     model = f"with {registry.MODELS[results.described.study.model].title}"
     how = f"from {features}, {model}"
     if sessions := Sessions.find(results.metrics):
@@ -212,13 +216,13 @@ def threats(results: Results) -> str:
         concerns += [gap.in_brief for gap in gaps.subgroup_gaps]
     if len(parts) == 1 and (related := Relatives.find(parts[0].metrics)) and related.look_alikes:
         concerns.append("some subjects appear to be in the data twice")
+    concerns += _limits_of_design(results)
     if results.kind is AnalysisKind.BY_GROUP:
         concerns.append("the groups may differ in motion or other confounders")
     elif results.described and not checked:
         concerns.append("no confounder could be tested")
     elif kinds := not_checked(results):
         concerns.append(f"{series(kinds)} {'was' if len(kinds) == 1 else 'were'} not checked")
-    concerns += _limits_of_design(results)
     if warnings and not flagged:
         concerns.append(f"there {'is a warning' if len(warnings) == 1 else 'are warnings'} below")
     audit = f"the audit did not flag {series(checked, 'or')}" if checked else ""
@@ -232,41 +236,19 @@ def threats(results: Results) -> str:
 
 def _confounding(results: Results, flagged: str) -> str:
     """What the flagged confounders leave of the result."""
-    doubt = f"the prediction may rest on {flagged} rather than on the brain"
-    audit, parts = Audit.read(results.metrics), results.parts
-    if not (audit.metric and audit.adjusted and len(parts) == 1):
-        return doubt
-    part, metric, adjusted = parts[0], audit.metric, audit.adjusted
-    split, added = part.performance.headline, AddedValue.find(part.metrics)
-    result = part.splits[split][metric]
-    if audit.test and split == "test":
-        adjusted, added_here = audit.test["adjusted"][metric], added and added.test
-    else:
-        added_here = added
-    audit = replace(audit, adjusted=adjusted)
-    if not audit.is_separable:
-        return f"{doubt}: these data cannot tell that from {part.study.target.name}"
-    figure = estimate(replace(adjusted, p=None))
-    remains = f"among subjects who are alike in that, {metric_name(metric)} was {figure}"
-    if audit.is_harmless_to(added_here.brain if added_here else result):
-        return f"the target goes with {flagged}, but that does not explain the result: {remains}"
-    if judge(adjusted, nominal_chance(metric)) is Verdict.BETTER:
-        return f"part of the result rests on {flagged}, but not all: {remains}"
-    return f"{doubt}: {remains}"
+    if conclusion := Audit.read(results.metrics).conclusion:
+        return conclusion.in_words(flagged, results.parts[0].study.target.name)
+    return f"the prediction may rest on {flagged} rather than on the brain"
 
 
 def not_checked(results: Results) -> list[str]:
     """The kinds of confounder that a reviewer would ask about, and that the audit lacked."""
     if not results.described:
         return []
-    if (recorded := Audit.find(results.described.metrics)) and recorded.not_checked is not None:
-        return recorded.not_checked
-    many = results.many_targets
-    kinds = (
-        many.confounders.values()
-        if many
-        else [t.kind for _, t in _confounder_tests(results.parts) if is_known(t.p_target)]
-    )
+    for metrics in (results.metrics, results.described.metrics):
+        if (recorded := Audit.find(metrics)) and recorded.not_checked is not None:
+            return recorded.not_checked
+    kinds = [test.kind for _, test in _confounder_tests(results.parts) if is_known(test.p_target)]
     return [] if "motion" in kinds else [EXPECTED["motion"]]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bids_app import registry
+from bids_app.analyses.clinical.sections import AtSpecificity, DecisionCurve
 from bids_app.analyses.sections import AppliedModel, Question
 from bids_app.analyses.targets.sections import ManyTargets
 from bids_app.core.errors import counted, join_names
@@ -13,6 +14,7 @@ from bids_app.reports.page import Table
 from bids_app.reports.wording import capital, features_in_words, metric_name, number, series
 from bids_app.reports.written import NotWrittenError, Part, Results
 from bids_app.study.design import AnalysisKind
+from bids_app.validation.headline import UNBALANCED
 
 SOURCE = (
     "Item numbers are those of Collins et al. (2024), BMJ 385, e078378, "
@@ -60,16 +62,44 @@ ITEMS = {
 }
 
 
+#: The items that differ for a scikit-learn estimator, which is not saved.
+_OF_ESTIMATOR = {
+    "11": "Subjects without a target were left out; see the methods text for missing features.",
+    "12g": "By the estimator, which was not saved.",
+    "13": "As the estimator treats it; see the methods text.",
+    "15": "The estimator's own predictions.",
+    "22": "",
+}
+
+
 def _uses(parts: Sequence[Part]) -> str:
     """How the data were split. Groups and pairs of groups may differ in folds and test sets."""
     schemes = filter(None, (part.performance.validation for part in parts))
     folds = sorted({scheme.folds for scheme in schemes})
     tested = sorted({part.study.n_test_subjects for part in parts if part.performance.test})
+    is_unbalanced = any(part.performance.test_doubt == UNBALANCED for part in parts)
+    test_set = "an unmatched, unbalanced remainder" if is_unbalanced else "an independent test set"
     uses = [
         folds and f"cross-validation over {parts[0].study.unit}s in {series(folds, 'or')} folds",
-        tested and f"an independent test set of {series(tested, 'or')} subjects",
+        tested and f"{test_set} of {series(tested, 'or')} subjects",
     ]
     return f"Used for {series(filter(None, uses))}{', in each part' if len(parts) > 1 else ''}."
+
+
+def _thresholds(part: Part) -> str:
+    if not (section := AtSpecificity.find(part.metrics)):
+        return ""
+    nominal = sorted({point.nominal for points in section.splits.values() for point in points})
+    levels = series(f"{level:.0%}" for level in nominal)
+    return f" Thresholds for {levels} specificity were set on training data alone."
+
+
+def _clinical_measures(part: Part) -> str:
+    words = " Sensitivity at a set specificity." if AtSpecificity.find(part.metrics) else ""
+    if curve := DecisionCurve.find(part.metrics):
+        prevalence = f"{100 * curve.prevalence:.3g}%"
+        words += f" Clinical utility: a decision curve at a prevalence of {prevalence}."
+    return words
 
 
 def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
@@ -93,7 +123,7 @@ def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
         else "",
         "7": "See the methods text, under Features." if cohort.extraction else "",
         "8a-c": target.name + (f": {series(classes, 'or')}." if classes else ", a number."),
-        "9a-c": f"Computed from {features_in_words(cohort.features)}.",
+        "9a-c": f"Computed from {features_in_words(cohort.features, results.settings)}.",
         "10": f"{cohort.n_subjects} subjects.",
         "11": "Subjects without a target or any features were left out; a missing feature or "
         "covariate took the training mean.",
@@ -103,12 +133,12 @@ def _known(results: Results, parts: Sequence[Part]) -> dict[str, str]:
         "12d": f"Performance is also given within the levels of {site}."
         if site
         else "No site was named.",
-        "12e": f"{capital(measures)}, with 95% intervals.",
+        "12e": f"{capital(measures)}, with 95% intervals.{_clinical_measures(part)}",
         "12f": "The model was not updated.",
         "12g": "By the saved model, with fmripredict --apply.",
         "13": "No resampling; classes had equal priors." if classes else "Not applicable.",
         "14": subgroups,
-        "15": "A score, a probability and the class with the highest score."
+        "15": f"A score, a probability and the class with the highest score.{_thresholds(part)}"
         if classes
         else "A number.",
         "20a": f"{cohort.n_subjects} included and {left_out} left out; see Participants.",
@@ -159,7 +189,14 @@ def checklist(results: Results) -> Iterator[Table]:
         known |= _of_many(results.many_targets, part)
     if results.kind is AnalysisKind.EXTERNAL:
         known |= _of_applied(AppliedModel.read(results.metrics))
-    rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in ITEMS.items()]
+    if results.settings["model"] == registry.ESTIMATOR:
+        known |= _OF_ESTIMATOR
+    elif registry.PYTHON_ONLY.keys() & set(results.cohort.features):
+        known["12g"] = "By the saved model, with load_model() in Python."
+    items = dict(ITEMS)
+    if DecisionCurve.find(part.metrics):
+        items["12e"] = ITEMS["12e"][0], "Why this prevalence, and which thresholds are reasonable."
+    rows = [(item, topic, known.get(item, ""), todo) for item, (topic, todo) in items.items()]
     header = ("item", "topic", "known from the analysis", "for the author")
     yield Table("TRIPOD+AI checklist", SOURCE, header, rows, folded=True)
 

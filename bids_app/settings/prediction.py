@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, fi
 
 from bids_app.core.errors import UsageError, match_name
 from bids_app.core.labels import to_label
-from bids_app.registry import MODELS
+from bids_app.registry import ESTIMATOR, MODELS
 from bids_app.settings.options import (
     KFOLD,
     Assignment,
@@ -62,6 +62,14 @@ class PredictionOptions(OptionGroup):
         min_length=1,
         needs=uses_model("logistic"),
     )
+    cpm_threshold: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = option(
+        (0.01,),
+        "cpm sums the edges whose correlation with the target has a two-sided p below this. "
+        "Several values are tuned inside each fold.",
+        "P",
+        min_length=1,
+        needs=uses_model("cpm"),
+    )
     covariates: tuple[str, ...] = option(
         (), "Columns to regress out of the features, fitted in each fold.", "COL"
     )
@@ -78,7 +86,7 @@ class PredictionOptions(OptionGroup):
     @field_validator("model")
     @classmethod
     def _known_model(cls, name: str) -> str:
-        return match_name(name, MODELS, "model")
+        return name if name == ESTIMATOR else match_name(name, MODELS, "model")
 
     @field_validator("name")
     @classmethod

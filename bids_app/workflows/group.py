@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bids_app import __version__, registry
 from bids_app.analyses.comparison import compare, drop_orphaned_comparisons
+from bids_app.analyses.export import check_export
 from bids_app.analyses.naming import (
     Source,
     chosen_settings,
@@ -32,6 +33,7 @@ from bids_app.settings.options import Scope
 from bids_app.study.cohort import Cohort, assemble_cohort
 from bids_app.study.design import AnalysisKind
 from bids_app.study.loading import load_samples
+from bids_app.study.restriction import check_restriction
 from bids_app.study.screening import grossly_off, require_few_excluded
 from bids_app.study.study import Study
 from bids_app.validation.assembly import check_settings
@@ -93,7 +95,9 @@ def _cohort(settings: Settings) -> Cohort:
 def _resolve(cohort: Cohort, name: str) -> Analysis:
     """The cohort's analysis. The rarer kinds are imported only when they run."""
     cohort = replace(cohort, settings=cohort.settings.updated(name=name))
+    check_export(cohort)
     if cohort.kind is not AnalysisKind.EXTERNAL:
+        check_restriction(cohort)
         for method in registry.methods_used(cohort.settings):
             method.check(cohort)
     match cohort.kind:
@@ -189,7 +193,12 @@ def _screen_rivals_alike(
 
 def _features_key(cohort: Cohort) -> object:
     files = tuple(file.path for file in cohort.all_files)
-    return files, cohort.settings.network_features, cohort.settings.harmonize
+    return (
+        files,
+        cohort.settings.network_features,
+        cohort.settings.harmonize,
+        cohort.settings.regions,
+    )
 
 
 def _grossly_off(study: Study, workers: Workers) -> dict[str, str]:

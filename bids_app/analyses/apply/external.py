@@ -15,6 +15,7 @@ from bids_app.analyses.apply.predictions import (
 )
 from bids_app.analyses.apply.settings import adopt_model_settings, renaming_for, warn_of_overruled
 from bids_app.analyses.comparison import Entry
+from bids_app.analyses.export import export_features
 from bids_app.analyses.findings import (
     add_subjects_left_out,
     describe_sites,
@@ -40,7 +41,6 @@ from bids_app.study.sites import with_site
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import evaluate_test_set
-from bids_app.validation.stacking import BRAIN, part_of
 
 
 def external_cohort(given: Settings) -> Cohort:
@@ -82,20 +82,19 @@ class ExternalValidation(Analysis):
         problem = Problem(samples, study.labels, applied.pipeline, study.design.plan)
         baseline = np.array([model.training["mean"]])
         count = permutations_for(problem, settings)
-        test = audited = evaluate_test_set(problem, applied.prediction, baseline, count)
+        test = evaluate_test_set(problem, applied.prediction, baseline, count)
 
         findings = describe_study(study, samples)
         findings.add(describe_validation(study, {"test": test}))
         findings.warnings += other_sessions(model, cohort)
+        findings.add(export_features(study, samples, applied.pipeline, model.fitted))
         if is_stacked(problem):
             findings.add(
                 describe_external_gain(problem, test, baseline, count, [*settings.predictors])
             )
-            audited = evaluate_test_set(problem, applied.prediction.parts[BRAIN], baseline, 0)
-            samples = part_of(samples, BRAIN)
         if settings.harmonize != "none":
             findings.add(describe_sites(applied.unseen_sites))
-        findings.add(audit_study(study, samples, {"test": audited}))
+        findings.add(audit_study(study, samples, {"test": test}))
         pairs = zip(study.rows["participant_id"], applied.unusual, strict=True)
         unusual = {subject: reason for subject, reason in pairs if reason}
         seen = _training_subjects(model, self.folder, cohort)

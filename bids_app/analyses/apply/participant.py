@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.analyses.apply.predictions import (
+    Applied,
     apply_model,
     check_columns,
     cohort_for,
@@ -21,6 +22,7 @@ from bids_app.analyses.apply.settings import (
     require_trained_template,
     warn_of_overruled,
 )
+from bids_app.analyses.clinical.rates import CALL_COLUMNS
 from bids_app.analyses.findings import PREDICTION_COLUMNS, describe_sites, prediction_columns
 from bids_app.core.errors import SOME_SUBJECTS_FAILED, UsageError, counted, join_names, suggestion
 from bids_app.core.findings import ResultTable
@@ -46,11 +48,13 @@ from bids_app.study import outdated
 from bids_app.study.design import SampleKind, StudyDesign
 from bids_app.study.renaming import HINT, renamable
 from bids_app.study.run_quality import AS_PHENOTYPES
+from bids_app.study.study import Study
 from bids_app.study.targets import priors
 from bids_app.workflows.participant import run_participant_level
 
 _IDENTIFIERS = ["participant_id", "session", "run", "condition"]
 COLUMNS = {name: PREDICTION_COLUMNS[name] for name in ("predicted", "score", "probability")}
+COLUMNS |= CALL_COLUMNS
 COLUMNS["unlike_training"] = "How this subject is unlike the training data; n/a if in no way."
 
 
@@ -72,11 +76,11 @@ def _apply(given: Settings, workers: Workers) -> int:
     priors(settings, model.target)
     warn_of_overruled(model, given)
     code = 0
-    if not given.features_dir and settings.features != (TABLE,):
+    if not (given.features_dir or given.features_pattern) and settings.features != (TABLE,):
         if not model.extraction:
             raise UsageError(
                 f"{given.apply} was trained on another tool's features. Make them in the same way "
-                "for this dataset, and give their --features-dir."
+                "for this dataset, and give their --features-dir or --features-pattern."
             )
         passes = extraction_passes(model, given)
         subjects = _check_dataset(model, passes)
@@ -147,6 +151,16 @@ def _for_extracted(settings: Settings, subjects: Sequence[str]) -> Settings:
     )
 
 
+def prediction_table(model: SavedModel, study: Study, applied: Applied) -> pd.DataFrame:
+    """A row for each sample. One that is grossly off has the reason, and no prediction."""
+    columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
+    table = study.rows.filter(_IDENTIFIERS).assign(**columns, unlike_training=applied.unusual)
+    off = table["participant_id"].map(applied.grossly_off)
+    table[list(columns)] = table[list(columns)].mask(off.notna(), axis=0)
+    table["unlike_training"] = off.where(off.notna(), table["unlike_training"])
+    return table
+
+
 def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
     study = study_for(model, cohort_for(model, settings), is_observed=False)
     cohort = study.cohort
@@ -155,11 +169,7 @@ def _predict(model: SavedModel, settings: Settings, workers: Workers) -> int:
         return 0
     name = to_label(settings.name or model.settings["name"])
     applied = apply_model(model, study, workers)
-    columns = prediction_columns(study, applied.prediction, np.array(model.training["mean"]))
-    table = study.rows.filter(_IDENTIFIERS).assign(**columns, unlike_training=applied.unusual)
-    off = table["participant_id"].map(applied.grossly_off)
-    table[list(columns)] = table[list(columns)].mask(off.notna(), axis=0)
-    table["unlike_training"] = off.where(off.notna(), table["unlike_training"])
+    table = prediction_table(model, study, applied)
     describe_dataset(settings.output_dir)
     metadata = {"Model": model.settings["name"], "Target": model.target.name}
     metadata |= {"Classes": model.target.classes, "Prevalence": settings.prevalence}

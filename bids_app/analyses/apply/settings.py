@@ -16,6 +16,7 @@ from bids_app.features.table.family import predictor_levels
 from bids_app.inputs.atlases import SPHERES
 from bids_app.models.covariates import Levels
 from bids_app.outputs.saved_model import SavedModel
+from bids_app.registry import PYTHON_ONLY
 from bids_app.settings.model import Settings, options_in
 from bids_app.settings.options import Scope, flag
 from bids_app.study.cohort import ModelData
@@ -56,7 +57,8 @@ def model_data(model: SavedModel, given: Settings) -> ModelData:
     # A model of single visits holds for any of them, unless it tells them apart.
     any_visit = trained_with(model).sessions == "separate" and not _classifies_visits(model)
     sessions = () if any_visit else model.training.get("sessions", ())
-    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks))
+    columns = list(model.loaded_columns.values())
+    return ModelData(list(map(renaming.as_label, sessions)), dict(tasks), columns)
 
 
 def _classifies_visits(model: SavedModel) -> bool:
@@ -71,6 +73,11 @@ def trained_with(model: SavedModel) -> Settings:
 def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
     """The model's group-level settings for the user's dataset, in that dataset's names."""
     renaming, trained = renaming_for(model, given), trained_with(model)
+    if PYTHON_ONLY.keys() & set(trained.features):
+        raise UsageError(
+            f"The model in {given.apply} was trained on an array, so it cannot find its features "
+            "in files. In Python, pass the same columns to load_model(folder).predict()."
+        )
     values: dict[str, Any] = _settings_among(model.settings) | {
         "task": [renaming.as_label(task) for task in trained.task],
         "conditions": [renaming.as_label(name) for name in trained.conditions],
@@ -80,6 +87,9 @@ def adopt_model_settings(model: SavedModel, given: Settings) -> Settings:
         "predictors": [renaming.in_dataset(name) for name in trained.predictors],
         "space": _space(model),
         "test_set": None,
+        "mask": None,
+        "regions": trained.regions,
+        "region_means": trained.region_means,
         "include": [*given.include, *filter(None, [given.test_set])],
     }
     for name, categories in columns_needed(model).items():
@@ -156,7 +166,7 @@ def require_trained_template(model: SavedModel, spaces: Iterable[str]) -> None:
 
 def _space(model: SavedModel) -> str | None:
     spaces = [recorded.get("space") for recorded in model.extraction.values()]
-    spaces += [c.grid.space for c in model.columns.values() if isinstance(c, Voxels)]
+    spaces += [c.grid.space for c in model.loaded_columns.values() if isinstance(c, Voxels)]
     return next(filter(None, spaces), None)
 
 
@@ -166,6 +176,7 @@ def _resources(model: SavedModel, given: Settings) -> dict[str, Any]:
         for name in (name for name in RESOURCES if recorded.get(name)):
             if name in model.resources:
                 values[name] = str(resource_file(model.resources[name]))
+                values |= {"atlas_labels": None} if name == "atlas" else {}
             elif name == "atlas" and recorded[name].split()[0] == SPHERES:
                 values[name] = SPHERES
             elif not getattr(given, name):

@@ -16,6 +16,7 @@ from bids_app.core.errors import DataError, ExpectedError, UsageError, join_name
 from bids_app.core.findings import ResultTable
 from bids_app.core.learning import Step
 from bids_app.core.progress import log, track
+from bids_app.core.restriction import RegionWeights
 from bids_app.core.samples import Block
 from bids_app.features.base import Family, Request, require_degrees_of_freedom
 from bids_app.features.connectivity.imported import (
@@ -26,9 +27,24 @@ from bids_app.features.connectivity.imported import (
     require_same_regions,
     without_outliers,
 )
+from bids_app.features.connectivity.layout import (
+    BIDS_MATRIX,
+    is_matrix,
+    read_by_region,
+    with_matrix_layouts,
+)
+from bids_app.features.connectivity.matrices import require_invertible
 from bids_app.features.connectivity.solver import Connectome, pooled_correlation, region_means
 from bids_app.features.maps import ROWS_PER_TASK, prefer_combined, require_memory
-from bids_app.inputs.atlases import atlas_label, check_atlas, load_atlas
+from bids_app.features.regions import fit_region_series
+from bids_app.inputs.atlases import (
+    Atlas,
+    OverlappingMaps,
+    atlas_label,
+    check_atlas,
+    is_atlas_file,
+    load_atlas,
+)
 from bids_app.inputs.bold import Bold, Sampling
 from bids_app.inputs.discovery import Run
 from bids_app.inputs.files import read_json
@@ -53,26 +69,36 @@ class ConnectivityFamily(Family):
         return {"seg": atlas_label(self.settings.atlas)}
 
     def recorded_settings(self, space: str) -> dict[str, Any]:
-        atlas = load_atlas(self.settings.atlas, space)
-        return super().recorded_settings(space) | {"atlas": f"{atlas.label} {atlas.checksum}"}
+        atlas = self._atlas(space)
+        kind = " overlapping" if isinstance(atlas, OverlappingMaps) else ""
+        return super().recorded_settings(space) | {"atlas": f"{atlas.label} {atlas.checksum}{kind}"}
+
+    def _atlas(self, space: str) -> Atlas:
+        return load_atlas(self.settings.atlas, space, self.settings.atlas_labels)
 
     def why_not_applicable(self, runs: Sequence[Run]) -> ExpectedError | None:
-        return check_atlas(self.settings.atlas, (run.space for run in runs))
+        return check_atlas(
+            self.settings.atlas, (run.space for run in runs), self.settings.atlas_labels
+        )
 
     def check(self, data: RunData) -> None:
         require_degrees_of_freedom(self.denoising(data), data)
 
     def sampling(self, data: RunData) -> Sampling:
-        inside = np.concatenate(_members(self.settings.atlas, data.grid))
+        inside = _weights(self._atlas(data.grid.space), data.grid).voxel
         voxels = data.mask.subset(np.isin(data.mask.index, inside))
         if not len(voxels):
             raise DataError(f"No region of the atlas lies in {data.run.mask}. Check its space.")
         return Sampling(voxels)
 
     def extract(self, data: RunData, bold: Bold, writer: Writer) -> None:
-        atlas, series = load_atlas(self.settings.atlas, data.grid.space), bold.series[self.name]
-        members = _members(self.settings.atlas, data.grid)
-        signals, coverage = region_means(series.values, series.mean, series.voxels.index, members)
+        atlas, series = self._atlas(data.grid.space), bold.series[self.name]
+        weights, size = _weights(atlas, data.grid), len(atlas.regions)
+        sampled = series.values, series.mean, series.voxels.index
+        if isinstance(atlas, OverlappingMaps):
+            signals, coverage = fit_region_series(*sampled, weights, size)
+        else:
+            signals, coverage = region_means(*sampled, [v for v, _ in weights.by_region(size)])
         cleaned = self.denoising(data).residuals(signals)
         cleaned[~data.kept] = np.nan
         meaning = (
@@ -83,12 +109,14 @@ class ConnectivityFamily(Family):
             {},
             SamplingFrequency=1 / data.repetition_time,
             RegionCoordinates=atlas.coordinates.round(1),
+            **{"RegionNetworks": atlas.networks} if atlas.networks else {},
         ).table("timeseries", ResultTable(pd.DataFrame(cleaned, columns=atlas.regions), meaning))
         rows = {"region": atlas.regions, "coverage": coverage}
         writer.table("coverage", ResultTable(rows, "The share of each region's voxels with data."))
 
     def find(self, store: FeatureStore) -> list[StoredFile]:
         files = list(filter(_atlas_of, store.find(self.name, "table", suffix="timeseries")))
+        files = files or list(filter(_atlas_of, store.find_foreign(BIDS_MATRIX)))
         # Once its runs are ignored, nothing would show that a file is their concatenation.
         return _without_concatenations(files) if self.settings.ignore_runs else files
 
@@ -96,7 +124,9 @@ class ConnectivityFamily(Family):
         if self.design.conditions:
             raise UsageError("--decode needs a map of each condition, which connectivity lacks.")
         atlases = sorted({_atlas_of(file) for file in files})
-        if self.settings.atlas:
+        # Another tool's name for its one atlas need not be that of the atlas's file.
+        only_places = is_atlas_file(self.settings.atlas) and not any(file.record for file in files)
+        if self.settings.atlas and not (only_places and len(atlases) == 1):
             atlases = [match_name(atlas_label(self.settings.atlas), atlases, "atlas")]
         if len(atlases) > 1:
             raise UsageError(
@@ -105,7 +135,8 @@ class ConnectivityFamily(Family):
         of_atlas = [file for file in files if _atlas_of(file) == atlases[0]]
         if any("space" in file.entities for file in of_atlas):
             of_atlas = choose_space(of_atlas, self.settings.space)
-        return prefer_combined(_without_concatenations(of_atlas), self.settings, by_run=True)
+        chosen = prefer_combined(_without_concatenations(of_atlas), self.settings, by_run=True)
+        return with_matrix_layouts(chosen, self.settings)
 
     def imported_runs(self, files: Sequence[StoredFile]) -> dict[str, dict[str, Any]]:
         files = [file for file in files if not file.record]
@@ -120,7 +151,10 @@ class ConnectivityFamily(Family):
 
     def load(self, request: Request) -> dict[str, Block]:
         by_row = request.files_by_row()
-        headers = {file.path: read_region_names(file.path) for file in chain(*by_row)}
+        headers = {
+            file.path: file.layout.regions if file.layout else read_region_names(file.path)
+            for file in chain(*by_row)
+        }
         if request.saved_columns:
             edges = request.saved_columns[self.name]
             assert isinstance(edges, Edges)
@@ -136,16 +170,22 @@ class ConnectivityFamily(Family):
             values[rows], volumes[rows] = part
         if not request.saved_columns:
             _require_common_regions(present_regions(values)[request.rows["split"] == "cv"], request)
-        return {self.name: Block(self.name, values, edges, "covariance", {"volumes": volumes})}
+        per_row = {"volumes": volumes}
+        if any(map(is_matrix, request.files)):
+            per_row = {}
+            if self.settings.connectivity_kind != "correlation":
+                for matrix, files in zip(values, by_row, strict=True):
+                    require_invertible(matrix, files[0].path)
+        return {self.name: Block(self.name, values, edges, "covariance", per_row)}
 
     def steps(self, input_kind: str) -> list[Step]:
         return [Connectome(self.settings.connectivity_kind)] if input_kind == "matrix" else []
 
 
 @lru_cache(maxsize=4)
-def _members(atlas: str | None, grid: Grid) -> list[Array]:
-    """Each region's voxel indices. Cached, as a cohort's runs share a few grids."""
-    return load_atlas(atlas, grid.space).members(grid)
+def _weights(atlas: Atlas, grid: Grid) -> RegionWeights:
+    """Each region's voxels. Cached, as a cohort's runs share a few grids."""
+    return atlas.weights(grid)
 
 
 def _atlas_of(file: StoredFile) -> str:
@@ -184,7 +224,10 @@ def _edges_of(request: Request, all_headers: Mapping[Path, Names]) -> Edges:
     centres = np.array(sidecar.get("RegionCoordinates", np.nan), dtype=float)
     regions = tuple(dict.fromkeys(chain(headers[path], *headers.values())))
     located = centres.shape == (len(regions), 3) and np.isfinite(centres).all()
-    return Edges(regions, centres if located else None)
+    networks = tuple(sidecar.get("RegionNetworks", ()))
+    return Edges(
+        regions, centres if located else None, networks if len(networks) == len(regions) else ()
+    )
 
 
 def _require_common_regions(present: Array, request: Request) -> None:
@@ -202,15 +245,22 @@ def _correlations(
     shared: tuple[Sequence[Sequence[StoredFile]], Sequence[str]], rows: slice
 ) -> tuple[Array, Array]:
     by_row, regions = shared
-    pooled = [
-        pooled_correlation([_series(file, regions) for file in files]) for files in by_row[rows]
-    ]
+    pooled = [_pooled(files, regions) for files in by_row[rows]]
     return np.array([r for r, _ in pooled], np.float32), np.array([n for _, n in pooled])
+
+
+def _pooled(files: Sequence[StoredFile], regions: Sequence[str]) -> tuple[Array, int]:
+    if any(map(is_matrix, files)):  # Their mean is what pooling series of equal length gives.
+        return np.mean([read_by_region(file, regions) for file in files], axis=0), 0
+    return pooled_correlation([_series(file, regions) for file in files])
 
 
 def _series(file: StoredFile, regions: Sequence[str]) -> Array:
     """A run's series ``(volumes, regions)``. Columns go by name, so a lost region shifts none."""
-    values = read_numeric_table(file.path).reindex(columns=regions).to_numpy()
+    if file.layout:
+        values = read_by_region(file, regions)
+    else:
+        values = read_numeric_table(file.path).reindex(columns=regions).to_numpy()
     if file.record:
         return values
     values = without_outliers(file, values)
