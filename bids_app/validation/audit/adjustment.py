@@ -106,7 +106,7 @@ def adjusted_estimate(
         return Estimate(0.0, (-1.0, 1.0)) if target.numeric else Estimate(0.5, (0.0, 1.0))
     values = remaining_metric(target, labels, scores, terms, resampling_weights(units, seed))
     inflation = SHARED_TRAINING if n_folds else 1.0
-    estimate = bootstrap_estimate(metric, values, target, labels, units, inflation)
+    estimate = bootstrap_estimate(metric, values, target, labels, units, inflation, scores)
     return Estimate(
         estimate.value, estimate.ci, adds_p(target, labels, scores, terms, units, n_folds)
     )

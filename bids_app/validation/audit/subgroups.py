@@ -128,7 +128,9 @@ def _subgroups(
             target, own, scores[:, members], {"unit": units}, study.design.plan.seed
         )
         inflation = SHARED_TRAINING if split == "cv" else 1.0
-        ranking = bootstrap_estimate(metric, resampled[metric], target, own, units, inflation)
+        ranking = bootstrap_estimate(
+            metric, resampled[metric], target, own, units, inflation, scores[:, members]
+        )
         row: dict[str, object] = {"n_subjects": len(set(table["participant_id"][members]))}
         row |= {name: float(resampled[name][:, 0].mean()) for name in shown}
         variance = _steady_variance(target, own, units)
