@@ -28,12 +28,13 @@ CONNECTIVITY = "connectivity"
 _ID_WORDS = {"id", "sub", "subj", "subject", "subid", "participant", "eid"}
 
 
-def subjects_in_index(data: Any) -> list[str] | None:
-    """Each row's subject, if a pandas index names them: it is text, or is called like an ID."""
+def subjects_in_index(data: Any, any_name: bool = False) -> list[str] | None:
+    """Each row's subject, if a pandas index names them: it is text, or is called like an ID, or
+    has ``any_name`` at all."""
     if not isinstance(data, pd.DataFrame | pd.Series):
         return None
     index = data.index.get_level_values(ID if ID in data.index.names else 0)
-    is_named = _ID_WORDS.intersection(split_words(str(index.name)))
+    is_named = _ID_WORDS.intersection(split_words(str(index.name))) or (any_name and index.name)
     if not is_named and pd.api.types.infer_dtype(index) != "string":
         return None
     return [split_visit_id(str(name))[0] for name in index]

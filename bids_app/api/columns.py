@@ -93,7 +93,7 @@ class GivenColumns:
                 )
             if is_reordered:
                 values = values.reindex(own)
-            elif self.subjects and (theirs := subjects_in_index(values)):
+            elif self.subjects and (theirs := subjects_in_index(values, any_name=True)):
                 values = self._by_subject(argument, values, theirs)
         check_consistent_length(self.rows, values)
         return pd.Series(values).reset_index(drop=True).infer_objects()

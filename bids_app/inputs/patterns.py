@@ -1,6 +1,7 @@
 """Finding the files that ``--features-pattern`` describes, and whose they are."""
 
 import glob
+import math
 import os
 import re
 from difflib import SequenceMatcher
@@ -21,6 +22,7 @@ _TOKEN = re.compile(r"(\{[^{}/]*\}|(?<![^/])\*\*/|\*+)")
 #: Beside a ``*``, a label is neither begun nor ended in the middle of a word or a number.
 _BOUNDARY = r"(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
 _MAX_NAMES_SEARCHED = 2000
+Matches = dict[Path, re.Match[str]]
 
 
 def extension_of(path: Path) -> str:
@@ -39,6 +41,7 @@ def match_pattern(root: Path, pattern: str) -> dict[Path, dict[str, str]]:
             break
     else:
         raise _nothing_matches(root, pattern)
+    matches = _best_split(matches, _translate(pattern, others="[^/_]+?")[1])
     found = {
         _voxel_file(path): _entities(path, match, pattern)
         for path, match in matches.items()
@@ -53,8 +56,27 @@ def match_pattern(root: Path, pattern: str) -> dict[Path, dict[str, str]]:
     return found
 
 
-def _translate(pattern: str) -> tuple[str, re.Pattern[str]]:
-    """The pattern for ``glob``, and as a regular expression with a group for each entity."""
+def _best_split(matches: Matches, other: re.Pattern[str]) -> Matches:
+    """The matches, or the ``other`` expression's if those are more like a design.
+
+    Underscores may lie in the IDs or in the other labels. Split rightly, the subjects share their
+    labels, so that few combinations of labels lack a file.
+    """
+    rival = {path: m for path, match in matches.items() if (m := other.fullmatch(match.string))}
+
+    def sparseness(candidates: Matches) -> tuple[int, bool]:
+        sizes = [
+            len(set(labels))
+            for labels in zip(*(m.groups() for m in candidates.values()), strict=True)
+        ]
+        return math.prod(sizes), len({match["sub"] for match in candidates.values()}) == 1
+
+    return min(matches, rival, key=sparseness) if len(rival) == len(matches) else matches
+
+
+def _translate(pattern: str, others: str = "[^/]+?") -> tuple[str, re.Pattern[str]]:
+    """The pattern for ``glob``, and as a regular expression with a group for each entity. Those
+    beside the subject match ``others``."""
     tokens = [token for token in _TOKEN.split(pattern) if token]
     wildcards, expression = "", ""
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -71,7 +93,8 @@ def _translate(pattern: str) -> tuple[str, re.Pattern[str]]:
             hint = suggestion(token, [f"{{{name}}}" for name in PLACEHOLDERS])
             raise UsageError(f"--features-pattern has no placeholder {token}. {hint}")
         else:
-            label = f"(?P={key})" if f"<{key}>" in expression else f"(?P<{key}>[^/]+?)"
+            text = "[^/]+?" if key == "sub" else others
+            label = f"(?P={key})" if f"<{key}>" in expression else f"(?P<{key}>{text})"
             start, end = (_BOUNDARY if t.endswith("*") else "" for t in (before, after))
             expression += f"{start}(?:{key}-)?{label}{end}"
     if "<sub>" not in expression:

@@ -23,8 +23,10 @@ def nominal_chance(metric: str) -> float:
 def judge(result: Estimate, chance: float) -> Verdict:
     if result.p is None or not is_known(result.p):
         return Verdict.UNTESTED
-    # Judged as printed, so that no "0.50 to 0.67" is called better than 0.50.
-    agreeing = (result.p <= ALPHA) + bool(result.ci and round(result.ci[0], 2) > round(chance, 2))
+    low = result.ci[0] if result.ci else result.value
+    # Judged as printed, so that no "0.50 to 0.67" is called better than 0.50. Constant predictions
+    # have no interval below their value.
+    agreeing = (result.p <= ALPHA) + (low < result.value and round(low, 2) > round(chance, 2))
     return (Verdict.NOT_SHOWN, Verdict.BORDERLINE, Verdict.BETTER)[agreeing]
 
 

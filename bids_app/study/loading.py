@@ -11,7 +11,7 @@ from bids_app.features.base import Request
 from bids_app.features.change import as_change
 from bids_app.features.table.family import predictor_levels
 from bids_app.outputs.saved_model import SavedModel
-from bids_app.study.restriction import restrict, select
+from bids_app.study.restriction import by_own_labels, restrict, select
 from bids_app.study.sources import Source
 from bids_app.study.study import Study
 
@@ -46,7 +46,10 @@ def _restricted(name: str, block: Block, study: Study, model: SavedModel | None)
     if model is None:
         return restrict(name, block, study.cohort)
     selection = model.selections.get(name)
-    return select(block, selection, model.columns[name]) if selection else block
+    if selection is None:
+        return block
+    columns = model.columns[name]
+    return select(block, by_own_labels(block, selection, columns, study.cohort.settings), columns)
 
 
 def _as_saved(source: Source, study: Study, model: SavedModel) -> tuple[Source, dict[str, Columns]]:

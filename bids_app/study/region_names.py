@@ -63,7 +63,9 @@ def _match(columns: Sequence[str], regions: list[Region], source: str) -> list[R
     indices = [region.index or place for place, region in enumerate(regions, 1)]
     names = distinct_names([region.name for region in regions], indices)
     by_name = {n.casefold(): r for n, r in zip(names, regions, strict=True) if not n.isdigit()}
-    found = [by_name.get(name.casefold()) for name in columns]
+    # CONN writes its atlas before a name, as in atlas.Amygdala.
+    folded = [name.casefold() for name in columns]
+    found = [by_name.get(name) or by_name.get(name.partition(".")[2]) for name in folded]
     how = "name"
     # Numbers that merely count may be positions, which shift after a lost region.
     if not _mostly(found) and numbers and not counts_up:

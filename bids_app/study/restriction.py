@@ -91,7 +91,7 @@ def select(block: Block, selection: Selection, columns: Columns) -> Block:
         kept = selection.kept
         if selection.weights:
             return region_values(values, selection.weights, selection.fitted).take(kept, axis=1)
-        if len(kept) == values.shape[1]:
+        if np.array_equal(kept, np.arange(values.shape[1])):
             return values
         values = values.take(kept, axis=1)
         return values.take(kept, axis=2) if block.kind == "covariance" else values
@@ -108,6 +108,25 @@ def select(block: Block, selection: Selection, columns: Columns) -> Block:
         selection=selection,
         loaded=block,
     )
+
+
+def by_own_labels(
+    block: Block, selection: Selection, columns: Columns, settings: Settings
+) -> Selection:
+    """A saved model's regions, found by name if the new data have ``--atlas-labels``."""
+    if not (
+        settings.atlas_labels and isinstance(block.columns, Edges) and isinstance(columns, Edges)
+    ):
+        return selection
+    if columns.regions == block.columns.subset(selection.kept).regions:  # The model has no names.
+        return selection
+    own = described(block.columns, settings, imported=True).regions
+    if absent := [name for name in columns.regions if name not in own]:
+        raise DataError(
+            f"{settings.atlas_labels} lacks the model's region {join_names(absent, 3)}. Name the "
+            "regions as in its training."
+        )
+    return replace(selection, kept=np.array([own.index(name) for name in columns.regions]))
 
 
 def _of_edges(source: Edges, edges: Edges, settings: Settings) -> tuple[Selection, Edges]:

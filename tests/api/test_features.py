@@ -8,6 +8,7 @@ import pytest
 
 from bids_app import load_features, load_model, validate
 from tests import designs
+from tests.support import Analysis
 
 N = 24
 QUICK = {"repeats": 2, "permutations": 99}
@@ -136,3 +137,42 @@ def test_chosen_regions_go_into_the_features_and_the_saved_model(rest, tmp_path,
     ours = load_model(result.save(tmp_path / "out")).predict(load_features(folder, root))
     theirs = load_model(command.folder).predict(features.blocks["connectivity"].values)
     np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-6)
+
+
+def write_bare_series(root, order):
+    """Series without a header under numeric IDs, with their regions' labels in that order."""
+    (root / "series").mkdir(parents=True)
+    ill = np.arange(20) % 2
+    for number, values in enumerate(designs.coupled_series(np.random.default_rng(0), ill)):
+        np.savetxt(root / f"series/{100 + number}.txt", values[:, order])
+    designs.write_table(root / "labels.tsv", {"name": np.array(list("ABCDEFGH"))[order]})
+    designs.write_table(root / "t.tsv", {"Code": 100 + np.arange(20), "dx": designs.two_groups(20)})
+    return (
+        "--features-pattern",
+        "series/{subject}.txt",
+        "--atlas-labels",
+        root / "labels.tsv",
+        "--phenotypes",
+        root / "t.tsv",
+        "--id-column",
+        "Code",
+        "--permutations",
+        "0",
+    )
+
+
+def test_labels_are_joined_by_an_index_of_any_name(tmp_path):
+    write_bare_series(tmp_path, np.arange(8))
+    labels = (
+        pd.read_table(tmp_path / "t.tsv").set_index("Code")["dx"].sample(frac=1, random_state=0)
+    )
+    features = load_features("series/{subject}.txt", tmp_path)
+    assert validate(features, labels, repeats=1, permutations=0).metrics["cv"]["auc"]["value"] == 1
+
+
+def test_a_model_finds_its_regions_by_the_new_data_s_labels(command, tmp_path):
+    for name, order in (("a", np.arange(8)), ("b", np.arange(8)[::-1])):
+        options = write_bare_series(tmp_path / name, order)
+        task = ("--target", "dx") if name == "a" else ("--apply", tmp_path / "out/group/a")
+        command(tmp_path / name, tmp_path / "out", "group", *options, *task, "--name", name)
+    assert Analysis(tmp_path / "out/group/b").value("auc", "test") == 1

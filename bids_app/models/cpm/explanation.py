@@ -245,6 +245,7 @@ def _maps(selection: _Selection) -> Iterator[ResultMap]:
 
 def _warnings(outcome: StudyOutcome, section: CpmNetworks) -> list[str]:
     guess = "the training mean" if outcome.problem.target.numeric else "a score of zero"
+    guess = "the table's prediction alone" if outcome.settings.predictors else guess
     warnings = []
     if section.folds_without_edges:
         warnings.append(
