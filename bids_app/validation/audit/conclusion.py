@@ -61,8 +61,9 @@ class Conclusion:
 
     def in_words(self, confounders: str, target: str) -> str:
         """A sentence without its capital and its full stop."""
-        # Where the figure has not moved, the result's own p still answers the question.
-        figure = estimate(self.adjusted if self.is_threat else replace(self.adjusted, p=None))
+        # A second p is given only where it answers a question that the result's own does not.
+        has_moved = self.remainder in (Remainder.PART, Remainder.UNCERTAIN)
+        figure = estimate(self.adjusted if has_moved else replace(self.adjusted, p=None))
         who = "test subjects" if self.split == "test" else "subjects"
         among = f"among {who} who are alike in that, {METRICS[self.metric]} is {figure}"
         doubt = f"the result may be confounded by {confounders}"
@@ -72,7 +73,7 @@ class Conclusion:
             f"{target}, so these data cannot tell the two apart",
             Remainder.NO_RESULT: f"{related} there is no result for that to explain",
             Remainder.ALL: f"{related} that does not explain the result: {among}",
-            Remainder.PART: f"{doubt} in part, but some of it remains: {among}",
+            Remainder.PART: f"part of {doubt}, but some remains: {among}",
             Remainder.UNCERTAIN: f"{doubt}, and it is uncertain whether any of it remains: {among}",
             Remainder.NOTHING: f"{doubt}, and none of it is shown to remain: {among}",
         }[self.remainder]
