@@ -1,7 +1,6 @@
 """Describe a study's design: who is related, which visits were used, and what can be permuted."""
 
 from collections import Counter
-from itertools import chain
 
 from bids_app.analyses.sections import LookAlikes, Relatives, Sessions
 from bids_app.core.errors import counted, join_names
@@ -10,7 +9,6 @@ from bids_app.reports.wording import sessions_in_words
 from bids_app.study.cohort import Cohort
 from bids_app.study.relatives import families_of, family_column, merge_overlapping
 from bids_app.study.study import Study
-from bids_app.study.visits import in_order
 
 #: A design with fewer distinct permutations says how many it has.
 FEW_PERMUTATIONS = 1000
@@ -19,12 +17,11 @@ TOO_FEW_PERMUTATIONS = 20
 
 
 def describe_sessions(cohort: Cohort) -> Findings:
-    counts = Counter(chain(*cohort.visits.values()))
+    counts = cohort.session_counts
     if not counts:
         return Findings()
-    labels = in_order(counts, cohort.settings.session_label)
     left_out = dict(sorted(cohort.excluded_visits.items()))
-    sessions = Sessions(cohort.design.sessions, {name: counts[name] for name in labels}, left_out)
+    sessions = Sessions(cohort.design.sessions, counts, left_out)
     findings = Findings(sessions.as_metrics(), summary=[f"Used {sessions_in_words(sessions)}."])
     if reasons := Counter(left_out.values()):
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.items())

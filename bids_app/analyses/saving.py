@@ -30,7 +30,6 @@ from bids_app.settings.model import MODEL_SETTINGS
 from bids_app.study.cohort import Cohort
 from bids_app.study.screening import limits_to_save
 from bids_app.study.study import Study
-from bids_app.study.visits import in_order
 from bids_app.validation.cross_validation import Problem
 
 
@@ -82,9 +81,8 @@ def _anonymous(columns: Columns) -> Columns:
 
 def _usual_sessions(cohort: Cohort) -> list[str]:
     """The sessions that were used. A label that few subjects have may be their date of scanning."""
-    counts = Counter(label for labels in cohort.visits.values() for label in labels)
-    labels = in_order(counts, cohort.settings.session_label)
-    return [label for label in labels if counts[label] >= min(MIN_SUBJECTS, len(cohort.subjects))]
+    enough = min(MIN_SUBJECTS, len(cohort.subjects))
+    return [label for label, count in cohort.session_counts.items() if count >= enough]
 
 
 def scan_digests(files: Iterable[StoredFile]) -> dict[str, set[str]]:

@@ -1,7 +1,7 @@
 """Who takes part in an analysis, with which files, and why the others do not."""
 
 import shlex
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,7 +40,7 @@ from bids_app.study.matched import MatchedStore
 from bids_app.study.predictors import resolve_predictors
 from bids_app.study.sites import with_site
 from bids_app.study.sources import Source, find_files, sources_of
-from bids_app.study.visits import resolve_sessions, visits_by_subject
+from bids_app.study.visits import in_order, resolve_sessions, visits_by_subject
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,12 @@ class Cohort:
         labels = self.settings.session_label
         found = visits_by_subject(self.all_files, labels)
         return {subject: found.get(subject, list(labels)) for subject in self.subjects}
+
+    @property
+    def session_counts(self) -> dict[str, int]:
+        """By session label, in the sessions' order, how many subjects have that visit."""
+        counts = Counter(label for labels in self.visits.values() for label in labels)
+        return {label: counts[label] for label in in_order(counts, self.settings.session_label)}
 
     @property
     def visit_ids(self) -> list[str]:

@@ -19,7 +19,6 @@ from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
 from bids_app.study.design import SESSION, USUAL_TARGETS, SampleKind, check_design
 from bids_app.study.renaming import HINT, Renaming, renamable
-from bids_app.study.visits import in_order
 
 _CONTROL_WORDS = r"control|healthy|comparison|placebo|(neuro)?typical|\bnormal\b"
 _CONTROL_NAMES = "sham|(?:hc|hv|nt|ctrl?|ctl|nc|tdc?)s?|nd|con|cn|0"
@@ -151,7 +150,7 @@ def subject_labels(cohort: Cohort, model: ModelTarget | None = None) -> SubjectL
 def _session_labels(cohort: Cohort, model: ModelTarget | None) -> SubjectLabels:
     """Each visit's class is its session. Only subjects who have them all take part."""
     settings = cohort.settings
-    present = in_order(chain(*cohort.visits.values()), settings.session_label)
+    present = list(cohort.session_counts)
     asked = (
         list(map(model.renaming.in_dataset, model.target.classes)) if model else settings.classes
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -38,7 +37,6 @@ from bids_app.study.renaming import HINT, Renaming, renamable
 from bids_app.study.screening import off_for_model
 from bids_app.study.study import Study, define_study
 from bids_app.study.targets import ModelTarget
-from bids_app.study.visits import in_order
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.pipeline import Pipeline
@@ -129,7 +127,7 @@ def _require_same_extraction(model: SavedModel, cohort: Cohort) -> None:
 def other_sessions(model: SavedModel, cohort: Cohort) -> list[str]:
     """A sentence if the visits are named otherwise than those that trained the model."""
     trained = model_data(model, cohort.settings).sessions
-    used = in_order(chain(*cohort.visits.values()), cohort.settings.session_label)
+    used = list(cohort.session_counts)
     if not trained or not used or [*map(str.casefold, used)] == [*map(str.casefold, trained)]:
         return []
     return [
