@@ -129,16 +129,14 @@ def measure_gain(
         target, labels, combined.scores, table.scores, units, inflation, problem.plan.seed
     )
     # What the permutations keep in place, and what was removed, must not pass for a gain either.
-    kept = [name for name in ("site", "session") if name in samples.table]
-    kept = [
-        name
-        for name in kept
-        if not (name == "session" and problem.plan.permute_within == "participant_id")
-    ]
+    within_subjects = problem.plan.permute_within == "participant_id"
+    fixed = ("site",) if within_subjects else ("site", "session")
+    kept = [name for name in fixed if name in samples.table]
     design = encode_design(samples.table, covariate_levels(samples.table, kept))
-    columns = np.hstack([part_of(samples, TABLE).matrix, design]).astype(float)
+    predictors = part_of(samples, TABLE).matrix
+    columns = np.hstack([predictors, design]).astype(float)
     # Where a predictor is missing, a brain that merely repeats it would seem to know more.
-    complete = np.flatnonzero(np.isfinite(part_of(samples, TABLE).matrix).all(axis=1))
+    complete = np.flatnonzero(np.isfinite(predictors).all(axis=1))
     enough = len(complete) >= min(MIN_COMPLETE, len(labels) / 2)
     rows = complete if enough else np.arange(len(labels))
     of_brain, of_table = (evaluation.scores.ranked[:, rows] for evaluation in (brain, table))

@@ -11,16 +11,14 @@ from scipy.special import chdtrc
 from bids_app.core.arrays import Array
 from bids_app.core.errors import DataError, UsageError
 from bids_app.inputs.vocabulary import meaning_of, telling_words, words_of
-from bids_app.study.design import SampleKind
 from bids_app.study.study import Study
 from bids_app.validation.audit.confounders import is_informative
 from bids_app.validation.audit.redundancy import TargetColumn, repeats
 from bids_app.validation.audit.solver import is_known
+from bids_app.validation.permutation import ALPHA
 
 #: The least strength, on the scale of a correlation. Between equal groups it is about 0.6 SD.
 MIN_STRENGTH = 0.3
-#: The chance that any column of a table is named when none goes with the target.
-ALPHA = 0.05
 MAX_NAMED = 20
 #: Smaller categories are pooled, as the chi-squared approximation fails for them.
 MIN_PER_LEVEL = 5
@@ -32,7 +30,7 @@ def other_differences(study: Study, audited_names: Collection[str]) -> list[str]
 
     Of names that start alike, as a questionnaire's scales do, the strongest stands for all.
     """
-    if study.design.sample in (SampleKind.CONDITION, SampleKind.TRIAL):
+    if study.design.within_scans:
         return []
     phenotypes, settings, target = (
         study.cohort.phenotypes,
@@ -59,6 +57,7 @@ def other_differences(study: Study, audited_names: Collection[str]) -> list[str]
         size, p = _association(
             _basis(values[known]), whole if known.all() else _basis(labels[known])
         )
+        # ALPHA is the chance that any column is named when none goes with the target.
         return size if size >= MIN_STRENGTH and p <= leniency * ALPHA / len(names) else 0.0
 
     # Reading a column with care is slow, so only those that look promising at a glance are.
