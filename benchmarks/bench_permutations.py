@@ -60,7 +60,7 @@ def run(bench: Bench) -> Iterator[Row]:
             yield from _rows(
                 bench,
                 model,
-                array_problem(x, labels, model=model, repeats=1, no_voxel_scaling=True),
+                array_problem(x, labels, model=model, repeats=1, plain_ridge=True),
                 count,
                 peer,
             )

@@ -87,7 +87,7 @@ class Cell:
     @property
     def settings(self) -> Settings:
         # Real features come as principal components, which have no neighbours to be scaled by.
-        shared = {"model": self.model, "repeats": 1, "no_voxel_scaling": self.data in REAL}
+        shared = {"model": self.model, "repeats": 1, "plain_ridge": self.data in REAL}
         return Settings(**shared | SCHEMES[self.scheme])
 
 

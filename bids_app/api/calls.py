@@ -25,7 +25,7 @@ from bids_app.workflows.call import granted_workers
 
 #: Options that either function takes.
 _SHARED = {"categorical", "numeric", "connectivity_kind", "site", "family_id", "cv_unit"}
-_SHARED |= {"no_voxel_scaling", "nprocs", "mem"}
+_SHARED |= {"plain_ridge", "nprocs", "mem"}
 _OF_FILES = (InputOptions, CohortOptions, FeatureOptions, StopSignalOptions, IcaOptions)
 #: Options that say which samples there are, and what their features hold.
 LOADING = {name for group in _OF_FILES for name in group.model_fields} | _SHARED

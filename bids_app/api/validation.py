@@ -88,7 +88,7 @@ def validate(
         if isinstance(X, Features):
             blocks, cohort = X.blocks, X.study.cohort
             # What was asked for then wins over what a model or a pair implies now.
-            carried = {"connectivity_kind", "no_voxel_scaling", "cv_unit"}
+            carried = {"connectivity_kind", "plain_ridge", "cv_unit"}
             options = X.asked.values(X.asked.model_fields_set & carried) | options
             given = GivenColumns.of_rows(X.rows)
         else:

@@ -43,7 +43,7 @@ class Block:
     shared : anything
         The family's data for all rows together.
     learned_columns : bool
-        Whether each fold learns its own columns, as with independent components.
+        Whether each fold learns its own columns, as with independent components or a ranking.
     task : str
         Its task, if the family gives features of several.
     selection, loaded : Selection and Block, or None

@@ -15,7 +15,7 @@ Located = TypeVar("Located", str, Path)
 #: Version of the participant outputs and of saved models.
 FORMAT_VERSION = 2
 #: What format 1 did, where it had no setting for that and the default is now another.
-FORMAT_1_SETTINGS = {"no_voxel_scaling": True}
+FORMAT_1_SETTINGS = {"plain_ridge": True}
 
 #: The entities that identify an acquisition, and their names in a BIDS filter file.
 RUN_KEYS = {

@@ -202,10 +202,10 @@ class FeatureOptions(OptionGroup):
     region_means: bool = option(
         False, "Average maps within each region of --atlas, or else within --mask."
     )
-    no_voxel_scaling: bool = option(
+    plain_ridge: bool = option(
         False,
-        "Give ridge the voxels in their own units. By default each is divided by the standard "
-        "deviation around it, in the training subjects.",
+        "Fit a textbook ridge, to the features in their own units. By default, ridge scales "
+        "voxels, damps their global signal, and favours the variation that subjects share.",
         needs=uses_model("ridge"),
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(

@@ -53,7 +53,7 @@ def clinic(tmp_path_factory):
 
 
 def test_the_gain_is_found_and_its_parts_are_the_analyses_alone(analyse, clinic):
-    options = (*QUICK, "--target", "mixed", "--no-voxel-scaling")  # All voxels are equally noisy.
+    options = (*QUICK, "--target", "mixed", "--plain-ridge")  # All voxels are equally noisy.
     result = analyse(*clinic, *options, *CLINIC)
     added = result.metrics["added_value"]
     assert added["predictors"] == ["clin_risk", "clin_noise", "sex"]

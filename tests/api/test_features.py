@@ -64,9 +64,9 @@ def test_maps_of_conditions_and_of_visits_are_the_commands(tmp_path, analyse):
     frame = features.to_frame()
     as_array = validate(frame, features.rows["condition"], standardize=False, **QUICK)
     # A frame does not say which columns are neighbouring voxels, so they cannot be scaled.
-    unscaled = analyse(root, folder, *decode, *designs.QUICK, "--no-voxel-scaling")
+    unscaled = analyse(root, folder, *decode, *designs.QUICK, "--plain-ridge")
     assert_same(as_array, unscaled)
-    assert_same(validate(features, no_voxel_scaling=True, **QUICK), unscaled)
+    assert_same(validate(features, plain_ridge=True, **QUICK), unscaled)
     scores = load_model(command.folder).predict(features)["score"]
     np.testing.assert_allclose(
         load_model(command.folder).predict(frame)["score"], scores, atol=1e-5

@@ -80,7 +80,7 @@ def test_both_levels_and_saved_models(extract, analyse, command, twelve, surface
     glm = analyse(bids, folder, *QUICK)
     # Only volumes have neighbours to be scaled by.
     unscaled = (
-        scores(analyse(*source, *QUICK, "--no-voxel-scaling"))
+        scores(analyse(*source, *QUICK, "--plain-ridge"))
         for source in ((bids, folder), (twelve[0], volumes))
     )
     np.testing.assert_allclose(*unscaled, atol=1e-3)

@@ -111,7 +111,7 @@ def gappy_problem(**options):
 
 
 def test_compression_changes_no_prediction(monkeypatch):
-    problem = gappy_problem(no_voxel_scaling=True)
+    problem = gappy_problem(plain_ridge=True)
     assert compress(problem.samples, problem.pipeline).n_features < 100
     fast = cross_validate(problem, 0).scores.values[0]
     monkeypatch.setattr(evaluation, "compress", lambda samples, _: samples)

@@ -25,6 +25,9 @@ class RidgeFold(SharedFit):
     Attributes
     ----------
     kernels : array of shape (families, test + train, train)
+        What scores the rows.
+    grams : array of shape (families, train, train)
+        What the training rows are fitted with.
     design : array of shape (test + train, k)
         The covariates that were regressed out, scaled to unit length in the training rows.
     units : array of shape (train,)
@@ -33,6 +36,7 @@ class RidgeFold(SharedFit):
     """
 
     kernels: Array
+    grams: Array
     design: Array
     units: Array
     mixes: Array
@@ -40,7 +44,8 @@ class RidgeFold(SharedFit):
 
     @property
     def size(self) -> int:
-        return self.kernels.size + sum(spectrum.vectors.size for spectrum in self.spectra)
+        vectors = sum(spectrum.vectors.size for spectrum in self.spectra)
+        return self.kernels.size + self.grams.size + vectors
 
     def on_subsets(self, subsets: Iterable[tuple[Array, Array]]) -> Iterator[SubsetFit]:
         # These are large, so they are not kept with the fold.
@@ -65,7 +70,7 @@ class RidgeFold(SharedFit):
                     for inverse, spectrum in zip(inverses(), self.spectra, strict=True)
                 ]
             else:
-                grams = np.tensordot(self.mixes, self.kernels[:, n_test + train][:, :, train], 1)
+                grams = np.tensordot(self.mixes, self.grams[:, train][:, :, train], 1)
                 systems = [
                     replace(Spectrum.of(gram, removed), scale=spectrum.scale)
                     for gram, spectrum in zip(grams, self.spectra, strict=True)

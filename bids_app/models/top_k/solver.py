@@ -126,7 +126,8 @@ def keep_columns(samples: Samples, columns: Array, shift: Array | None = None) -
         if len(index := columns[in_block] - start):
             values = block.values.take(index, axis=1)
             values += 0 if shift is None else shift[in_block]
-            blocks[name] = replace(block, values=values, columns=_subset(block.columns, index))
+            kept = _subset(block.columns, index)
+            blocks[name] = replace(block, values=values, columns=kept, learned_columns=True)
         start += len(block.columns)
     return replace(samples, blocks=blocks)
 

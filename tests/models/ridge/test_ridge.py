@@ -39,7 +39,7 @@ def wide_regression(effect, seed):
     rng = np.random.default_rng(seed)
     y = rng.normal(size=560)
     x = rng.normal(size=(560, 3000)) + effect * y[:, None]
-    problem = array_problem(x, y, no_voxel_scaling=True)
+    problem = array_problem(x, y, plain_ridge=True)
     final, _ = problem.pipeline.fit(problem.samples.take(np.arange(60)), y[:60])
     return problem.pipeline.predict(final, problem.samples).scores[60:, 0], y[60:]
 
@@ -84,7 +84,7 @@ def test_a_noisy_region_does_not_drown_an_effect_in_a_quiet_one():
     x = rng.normal(size=(60, 600)) * np.repeat([1, 3], 300)
     x[:, 100:150] += 0.6 * labels[:, None]
     scaled, raw = (
-        cross_validate(array_problem(x, labels, repeats=2, no_voxel_scaling=off), 0).metrics["auc"]
+        cross_validate(array_problem(x, labels, repeats=2, plain_ridge=off), 0).metrics["auc"]
         for off in (False, True)
     )
     assert scaled.value > 0.85 and raw.value < 0.7

@@ -1,0 +1,141 @@
+"""Ridge's kernel: the rows' inner products, with two changes for wide brain data.
+
+The global signal of maps is damped, and patterns of variation that many subjects share get more
+weight. Both are linear in a new row, so the model is still one weight for each feature.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_app.core.arrays import Array, inner_products, mean_diagonal
+from bids_app.core.columns import Voxels
+from bids_app.core.samples import Block, Samples, rows_by_unit
+from bids_app.models.covariates import removed_basis
+
+#: The global signal keeps this share of the maps' variance, or that of this many voxels if more.
+GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
+
+
+def families(samples: Samples) -> list[str]:
+    """The feature families, each of which has a kernel of its own."""
+    return list(dict.fromkeys(block.source for block in samples.blocks.values()))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the training rows teach the kernel. It uses no labels.
+
+    Attributes
+    ----------
+    damping : mapping of block to array of shape (voxels,)
+        The square of a row's product with it is taken off that row's squared length.
+    mixing : mapping of family to array of shape (train, train)
+        Applied to the dual coefficients. See ``favour_shared_variation``.
+    """
+
+    damping: Mapping[str, Array]
+    mixing: Mapping[str, Array]
+
+    @classmethod
+    def fit(cls, train: Samples, plain: bool) -> tuple["Kernel", Array]:
+        """The kernel, and its Gram matrices ``(families, train, train)``."""
+        wide = {
+            name: block
+            for name, block in train.blocks.items()
+            if block.values.shape[1] > len(train) and not (plain or block.learned_columns)
+        }
+        maps = {name: block for name, block in wide.items() if isinstance(block.columns, Voxels)}
+        kernel = cls({name: global_damping(block) for name, block in maps.items()}, {})
+        grams, mixing = kernel.between(train, train), {}
+        for number, family in enumerate(families(train)):
+            if any(block.source == family for block in wide.values()):
+                grams[number], mixing[family] = favour_shared_variation(
+                    grams[number], removed_basis(train), rows_by_unit(train.table["unit"])
+                )
+        return replace(kernel, mixing=mixing), grams
+
+    def between(self, rows: Samples, train: Samples) -> Array:
+        """What multiplies the dual coefficients to score rows, ``(families, rows, train)``."""
+        names = families(train)
+        kernels = np.zeros((len(names), len(rows), len(train)))
+        for name, block in train.blocks.items():
+            left, right = rows.blocks[name].values, block.values
+            # The least penalty is far above float32's rounding, so wide blocks can use its speed.
+            precision = right.dtype if right.shape[1] > len(train) else np.float64
+            kernel = kernels[names.index(block.source)]
+            kernel += inner_products(left, right, precision)
+            if (damping := self.damping.get(name)) is not None:
+                kernel -= np.outer((left @ damping).astype(float), right @ damping)
+        for family, mixing in self.mixing.items():
+            kernels[names.index(family)] @= mixing
+        return kernels
+
+    def weights(self, train: Samples, dual: Array, mix: Mapping[str, float]) -> Array:
+        """The weights ``(features, K)`` that score rows as ``dual`` ``(train, K)`` does, when the
+        families' kernels are weighted by ``mix``."""
+        parts = []
+        for name, block in train.blocks.items():
+            own = self.mixing[block.source] @ dual if block.source in self.mixing else dual
+            weights = block.values.T @ (mix[block.source] * own).astype(block.values.dtype)
+            if (damping := self.damping.get(name)) is not None:
+                weights -= np.outer(damping, damping @ weights)
+            parts.append(weights)
+        return np.vstack(parts)
+
+
+def global_damping(block: Block) -> Array:
+    """A multiple of the global signal's map ``(voxels,)``, for ``Kernel.damping``.
+
+    Breathing and arousal raise or lower a whole map. That one pattern can hold a fifth of the
+    variance, and a small sample cannot learn to cancel it. It is damped and not removed, as it may
+    carry the effect. Its map is the voxels' standard deviations, so that background has no part.
+    """
+    squares = np.einsum("ij,ij->j", block.values, block.values)
+    if not (total := squares.sum(dtype=float)):
+        return squares
+    direction = np.sqrt(squares / total).astype(block.values.dtype)
+    share = np.square(block.values @ direction, dtype=float).sum() / total
+    allowed = max(GLOBAL_SHARE, GLOBAL_VOXELS / np.count_nonzero(squares))
+    return direction * float(1 - allowed / max(share, allowed)) ** 0.5
+
+
+def favour_shared_variation(
+    gram: Array, removed: Array, groups: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Count two rows as more alike if they resemble the same other subjects.
+
+    Ridge expects an effect in any direction alike, though most directions of a wide matrix hold
+    only noise. Let S be the Gram matrix without each unit's products with itself, which hold that
+    noise. Adding a multiple of S @ S favours the directions in which subjects really differ. As no
+    row counts as its own neighbour, a left-out row is scored much as a new one is.
+
+    Parameters
+    ----------
+    gram : array of shape (rows, rows)
+    removed : array of shape (rows, k)
+        An orthonormal basis of what was regressed out of the features.
+    groups : sequence of arrays
+        The units, as ``rows_by_unit`` gives them.
+
+    Returns
+    -------
+    gram, mixing : arrays of shape (rows, rows)
+        The new Gram matrix, which has the old one's trace, and what a new row's inner products
+        are to be multiplied by.
+    """
+    (n, k), scale = removed.shape, mean_diagonal(gram)
+    own = np.zeros((n, n))
+    for rows in groups:
+        within = rows[:, :, None], rows[:, None]
+        own[within] = gram[within] * n / max(n - k, 1)
+    # The regression spread each row's noise over the other rows.
+    own -= removed @ (removed.T @ own)
+    own -= (own @ removed) @ removed.T
+    shared = (gram - own) / scale
+    # The added part never outweighs the inner products, however strong one pattern is.
+    size = np.vdot(shared, shared) / n
+    weight, growth = 1 / (1 + size), 1 + size / (1 + size)
+    mixing = np.eye(n) + weight * shared
+    return (gram + weight * scale * (shared @ shared.T)) / growth, mixing / growth
