@@ -16,7 +16,6 @@ from benchmarks.calibration_data import (
     skewed_target,
 )
 from benchmarks.calibration_designs import (
-    COLUMNS,
     clustered_normal,
     clustered_table,
     table_and_brain,
@@ -27,6 +26,7 @@ from bids_app.core.columns import Edges, Grid, Named, Voxels
 from bids_app.core.findings import Metrics
 from bids_app.core.learning import Prediction
 from bids_app.core.samples import TABLE, Block, Samples, Target
+from bids_app.registry import ARRAY
 from bids_app.settings.model import Settings
 from bids_app.study.design import StudyDesign
 from bids_app.validation.assembly import build_learner, build_pipeline, model_class
@@ -86,8 +86,7 @@ class Cell:
 
     @property
     def settings(self) -> Settings:
-        # Real features come as principal components, which have no neighbours to be scaled by.
-        shared = {"model": self.model, "repeats": 1, "plain_ridge": self.data in REAL}
+        shared = {"model": self.model, "repeats": 1}
         return Settings(**shared | SCHEMES[self.scheme])
 
 
@@ -145,6 +144,9 @@ CELLS = [
             ("5-fold", 30, "1:1", "woo"),
             ("5-fold", 30, "number", "woo"),
             ("decode", 40, "1:1", "woo"),
+            ("leave-one-out", 20, "number", "abide"),
+            ("covariate", 40, "1:1", "abide"),
+            ("ComBat", 60, "number", "abide"),
         )
     ),
     Cell("svm", "5-fold", 60, "4:1", "unequal noise"),
@@ -177,8 +179,8 @@ def simulate(
         return _simulate_clustered(cell, n, effect, rng)
     if cell.scheme == "added value":
         columns, brain, labels = table_and_brain(n, FEATURES, cell.balance == "number", effect, rng)
-        named = Block(TABLE, columns.astype(np.float32), Named(tuple(map(str, range(COLUMNS)))))
-        return Samples({"glm": _voxels(brain), TABLE: named}, {"unit": np.arange(n)}), labels
+        blocks = {"glm": _voxels(brain), TABLE: _named(TABLE, columns)}
+        return Samples(blocks, {"unit": np.arange(n)}), labels
     rows, paired = np.arange(n), bool(settings.decode) or settings.cv_unit == "pair"
     numeric = cell.balance == "number"
     if "sites" in cell.data:
@@ -203,18 +205,23 @@ def simulate(
     if subjects is not None:
         planted = np.outer(labels, planted_pattern(cell.data)) / (2 if numeric else 1)
         values = draw_real(cell.data, subjects, n, paired, rng) + effect * planted
-        return Samples({"glm": _voxels(values)}, table), labels
-    noise = noise_levels(labels, numeric) if "noise" in cell.data else 1.0
-    values = noise * rng.normal(size=(n, FEATURES)) + effect * _planted(cell, labels)
-    if paired:
-        values += 0.5 * rng.normal(size=(n // 2, FEATURES))[table["unit"]]
+        spread = real_features(cell.data).std(axis=(0, 1))
+    else:
+        noise = noise_levels(labels, numeric) if "noise" in cell.data else 1.0
+        values = noise * rng.normal(size=(n, FEATURES)) + effect * _planted(cell, labels)
+        spread = np.ones(FEATURES)
+        if paired:
+            values += 0.5 * rng.normal(size=(n // 2, FEATURES))[table["unit"]]
     if settings.site:
         table["site"] = (rows % SITES).astype(str)
-        values += 0.3 * np.random.default_rng(0).normal(size=(SITES, FEATURES))[rows % SITES]
+        offsets = np.random.default_rng(0).normal(size=(SITES, len(spread)))
+        values += 0.3 * spread * offsets[rows % SITES]
     if settings.covariates:
         table["covariate:age"] = rng.normal(size=n)
-        values += 0.5 * table["covariate:age"][:, None]
-    return Samples({"glm": _voxels(values)}, table), labels
+        values += 0.5 * spread * table["covariate:age"][:, None]
+    # Real features come as principal components, which have no neighbours to be scaled by.
+    block = _voxels(values) if subjects is None else _named(ARRAY, values)
+    return Samples({block.family: block}, table), labels
 
 
 def _simulate_clustered(
@@ -234,6 +241,10 @@ def _simulate_clustered(
 def _planted(cell: Cell, labels: Array) -> Array:
     size = 0.4 if cell.balance == "number" else 0.8
     return np.outer(labels, np.where(np.arange(FEATURES) < 5, size, 0))
+
+
+def _named(family: str, values: Array) -> Block:
+    return Block(family, values.astype(np.float32), Named(tuple(map(str, range(values.shape[1])))))
 
 
 def _voxels(values: Array) -> Block:
