@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.preprocessing import KernelCenterer
 
 from benchmarks.cohorts import write_region_series
 from bids_app import registry
@@ -17,6 +19,7 @@ from bids_app.cli import main
 from bids_app.core.parallel import SERIAL
 from bids_app.core.samples import Samples, Target
 from bids_app.models.ridge import solver, subsets
+from bids_app.models.ridge.kernel import Kernel
 from bids_app.simulate.cohort import Simulation, write_cohort
 from bids_app.validation.evaluation import evaluate_folds
 from bids_app.validation.splits import Split
@@ -299,7 +302,8 @@ def test_ridge_on_a_subset_equals_refitting_it(monkeypatch, target, n_out, desig
         table = {"covariate:age": rng.normal(size=n)}
         table |= {"covariate:level": level if design == "lost category" else rng.permutation(level)}
     x = rng.normal(size=(n, 30))
-    problem = array_problem(x, x[:, 0], table, covariates=("age",) * ("covariate:age" in table))
+    covariates = ("age",) * ("covariate:age" in table)
+    problem = array_problem(x, x[:, 0], table, covariates=covariates, plain_ridge=True)
     _, train, test = problem.prepare(Split(0, 0, np.arange(40), np.arange(40, n)))
     if design == "fused":
         train, test = (
@@ -323,6 +327,25 @@ def test_ridge_on_a_subset_equals_refitting_it(monkeypatch, target, n_out, desig
             fit.predict(learner, labels)[0].probabilities for fit in (ours, refitted)
         )
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_out", [0, 6, 20])
+def test_a_subset_of_wide_features_is_fitted_with_the_whole_folds_kernel(n_out):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(50, 300)) + 0.5 * rng.normal(size=(50, 4)) @ rng.normal(size=(4, 300))
+    problem, labels = array_problem(x, x[:, 0]), x[n_out:40, :20].sum(axis=1)
+    _, train, test = problem.prepare(Split(0, 0, np.arange(40), np.arange(40, 50)))
+    learner, kept = problem.pipeline.learner, np.arange(n_out, 40)
+    fit = next(learner.shared_fit(train, test).on_subsets([(kept, np.arange(10))]))
+    found = fit.predict(learner, labels)[0].scores[:, 0]
+    kernel, (gram,) = Kernel.fit(train, plain=False)
+    centred = KernelCenterer().fit_transform(gram[n_out:, n_out:])
+    across = kernel.between(test, train)[0][:, kept]
+    correlations = []
+    for penalty in solver.PENALTIES * gram.diagonal().mean():
+        reference = KernelRidge(penalty, kernel="precomputed").fit(centred, labels - labels.mean())
+        correlations.append(np.corrcoef(found, reference.predict(across))[0, 1])
+    assert max(correlations) > 1 - 1e-9
 
 
 @pytest.mark.parametrize("model", ["ridge", "gp"])

@@ -62,8 +62,9 @@ def test_maps_of_conditions_and_of_visits_are_the_commands(tmp_path, analyse):
     features = load_features(folder, root, decode=["happy", "sad"], session_label="pre")
     assert_same(validate(features, **QUICK), command)
     frame = features.to_frame()
-    as_array = validate(frame, features.rows["condition"], standardize=False, **QUICK)
     # A frame does not say which columns are neighbouring voxels, so they cannot be scaled.
+    plain = {"standardize": False, "plain_ridge": True}
+    as_array = validate(frame, features.rows["condition"], **plain, **QUICK)
     unscaled = analyse(root, folder, *decode, *designs.QUICK, "--plain-ridge")
     assert_same(as_array, unscaled)
     assert_same(validate(features, plain_ridge=True, **QUICK), unscaled)

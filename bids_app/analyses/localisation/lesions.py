@@ -23,7 +23,7 @@ from bids_app.core.columns import Edges, Named, Voxels, is_adult_mni
 from bids_app.core.errors import DataError, UsageError
 from bids_app.core.findings import Estimate, Findings, ResultTable
 from bids_app.core.restriction import Selection
-from bids_app.core.samples import TABLE, Block
+from bids_app.core.samples import TABLE, Block, Samples
 from bids_app.inputs.anatomy import load_anatomy
 from bids_app.inputs.atlases import load_atlas
 from bids_app.reports.verdict import is_significant, nominal_chance
@@ -181,6 +181,7 @@ def _score_fold(plan: _Plan, split: Split) -> Scores:
     problem, learner = plan.problem, plan.problem.pipeline.learner
     _, train, test = problem.prepare(split)
     labels, n_train = problem.labels[None, split.train], len(train)
+    train, test = _without_places(train), _without_places(test)
     scores = [score_fold(learner, train, labels, test)]
     by_kernel = all(member.rotation_invariant for member in learner.members())
     columns = {
@@ -212,6 +213,16 @@ def _score_fold(plan: _Plan, split: Split) -> Scores:
         )
         scores.append(score_fold(learner, cut_train, labels, cut_test))
     return Scores.combine(np.concatenate, scores)
+
+
+def _without_places(samples: Samples) -> Samples:
+    """A lesion's voxels are plain columns, in which ridge sees no global signal to damp. The whole
+    must be fitted in the same way, or every lesion would seem to cost something."""
+    blocks = dict(samples.blocks)
+    for name, block in samples.blocks.items():
+        if isinstance(block.columns, Voxels):
+            blocks[name] = replace(block, columns=Named(("",) * len(block.columns)))
+    return replace(samples, blocks=blocks)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge as ReferenceRidge
+
+from bids_app.core.columns import Named
+from bids_app.core.samples import rows_by_unit
+from bids_app.models.ridge.kernel import Kernel, favour_shared_variation
+from bids_app.validation.evaluation import cross_validate
+from tests.support import array_problem
+
+
+def prepared(x, y, table=None, **options):
+    problem = array_problem(x, y, table, **options)
+    return problem.pipeline.learner, problem.pipeline.fit_steps(problem.samples)[1]
+
+
+def without_places(samples):
+    block = samples.blocks["glm"]
+    named = replace(block, columns=Named(("",) * len(block.columns)))
+    return replace(samples, blocks={"glm": named})
+
+
+def with_factors(rng, n, width, strength):
+    """Noise and 20 patterns on which subjects differ, and each subject's loadings."""
+    loadings = rng.normal(size=(n, 20))
+    patterns = rng.normal(size=(20, width))
+    return rng.normal(size=(n, width)) + strength * loadings @ patterns, loadings
+
+
+def test_rows_are_compared_through_other_units_only():
+    rng, units = np.random.default_rng(0), np.array([0, 1, 0, 2, 3, 3, 3, 4])
+    x = rng.normal(size=(8, 12))
+    gram = x @ x.T / (x**2).sum(axis=1).mean()
+    found, mixing = favour_shared_variation(gram, np.zeros((8, 0)), rows_by_unit(units))
+    added = np.zeros((8, 8))
+    for i, j, k in np.ndindex(8, 8, 8):
+        if units[k] not in (units[i], units[j]):
+            added[i, j] += gram[i, k] * gram[k, j]
+    weight = 1 / (1 + added.diagonal().mean())
+    expected = gram + weight * added
+    np.testing.assert_allclose(found, expected / expected.diagonal().mean())
+    new = rng.normal(size=8)
+    through_others = [new @ (gram[:, j] * (units != units[j])) for j in range(8)]
+    expected_row = (new + weight * np.array(through_others)) / expected.diagonal().mean()
+    np.testing.assert_allclose(new @ mixing, expected_row)
+
+
+def test_independent_noise_is_not_taken_for_shared_variation_after_removing_covariates():
+    design = np.c_[np.ones(30), np.arange(30) % 3 == 0, np.arange(30) % 3 == 1]
+    removed = np.linalg.qr(design).Q
+    gram = np.eye(30) - removed @ removed.T
+    found, mixing = favour_shared_variation(gram, removed, rows_by_unit(np.arange(30)))
+    np.testing.assert_allclose(found, gram, atol=1e-12)
+    np.testing.assert_allclose(mixing, np.eye(30), atol=1e-12)
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric):
+    rng = np.random.default_rng(0)
+    x, loadings = with_factors(rng, 50, 2000, 0.2)
+    x += rng.normal(size=(50, 1))
+    y = loadings[:, 0] if numeric else (loadings[:, 0] > 0).astype(int)
+    learner, samples = prepared(x, y, {"unit": np.arange(50) // 2})
+    train, test = samples.take(np.arange(40)), samples.take(np.arange(40, 50))
+    by_weights = learner.predict(learner.fit(train, y[:40]), test).scores
+    (by_kernel,) = learner.score_permutations(train, y[None, :40], test)
+    np.testing.assert_allclose(by_weights, by_kernel, atol=1e-3 * by_kernel.std())
+
+
+@pytest.mark.parametrize(("width", "plain"), [(200, True), (20, False)])
+def test_plain_or_narrow_features_get_the_textbook_ridge(width, plain):
+    rng, y = np.random.default_rng(0), np.arange(40) % 2
+    x = with_factors(rng, 40, width, 0.5)[0] + rng.normal(size=(40, 1)) + y[:, None]
+    learner, train = prepared(x, y, plain_ridge=plain)
+    fitted = learner.fit(train, y)
+    expected = ReferenceRidge(fitted.params["penalty"]).fit(train.matrix, y).coef_
+    assert np.corrcoef(fitted.arrays["weights"][:, 1], expected)[0, 1] > 1 - 1e-6
+
+
+def test_the_global_signal_is_damped_to_a_hundredth_of_the_variance():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(30, 5000))
+    _, train = prepared(noise + 0.5 * rng.normal(size=(30, 1)), np.arange(30) % 2)
+    (damping,) = Kernel.fit(train, plain=False)[0].damping.values()
+    x = train.matrix.astype(float)
+    deviations = x.std(axis=0) / np.linalg.norm(x.std(axis=0))
+    left = np.square(x @ deviations).sum() - np.square(x @ damping).sum()
+    assert left / np.square(x).sum() == pytest.approx(0.01, rel=1e-3)
+
+    _, train = prepared(noise, np.arange(30) % 2)
+    assert not Kernel.fit(train, plain=False)[0].damping["glm"].any()
+
+
+@pytest.mark.parametrize("width", [60, 5000])
+def test_an_effect_on_all_voxels_alike_is_still_found(width):
+    rng, y = np.random.default_rng(0), np.arange(40) % 2
+    x = rng.normal(size=(40, width)) + 0.6 * y[:, None]
+    assert cross_validate(array_problem(x, y, repeats=2), 0).metrics["auc"].value > 0.97
+
+
+def test_a_target_that_follows_shared_variation_is_predicted_better_and_at_its_size():
+    gains, slopes = [], []
+    for rng in map(np.random.default_rng, range(4)):
+        x, loadings = with_factors(rng, 800, 3000, 0.1)
+        y = loadings[:, 0] + 1.5 * rng.normal(size=800)
+        samples = without_places(prepared(x, y, plain_ridge=True)[1])
+        train, test = samples.take(np.arange(200)), samples.take(np.arange(200, 800))
+        scores = [
+            learner.predict(learner.fit(train, y[:200]), test).scores[:, 0]
+            for plain in (False, True)
+            for learner in [array_problem(x, y, plain_ridge=plain).pipeline.learner]
+        ]
+        gains.append(np.subtract(*np.corrcoef([y[200:], *scores])[0, 1:]))
+        slopes.append(np.polyfit(scores[0], y[200:], 1)[0])
+    assert min(gains) > 0
+    assert np.mean(slopes) == pytest.approx(1, abs=0.2)
