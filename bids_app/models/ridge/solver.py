@@ -161,9 +161,12 @@ def _held_out_residuals(blocks: Sequence[Array], dual: Array, groups: Sequence[A
 
 
 def _left_out_targets(system: System, targets: Array, groups: Sequence[Array]) -> Array:
-    """What the removed regression leaves of each unit's ``(rows, columns)`` when it is left out."""
-    adjusted = targets - system.removed @ (system.removed.T @ targets)
-    return _held_out_residuals(system.projection_blocks(groups), adjusted, groups)
+    """What the removed regression leaves of ``targets`` ``(L, rows, K)``, each unit left out."""
+    by_row = targets.swapaxes(0, 1)
+    flat = by_row.reshape(len(by_row), -1)
+    adjusted = flat - system.removed @ (system.removed.T @ flat)
+    left = _held_out_residuals(system.projection_blocks(groups), adjusted, groups)
+    return left.reshape(by_row.shape).swapaxes(0, 1)
 
 
 def solve_ridge(
@@ -177,14 +180,13 @@ def solve_ridge(
 
     Returns
     -------
-    dual, held_out : arrays of shape (L, rows, K)
-        The dual coefficients, and the features' held-out predictions without the training mean.
-        A left-out unit has no part in the removed regression either.
+    dual, errors : arrays of shape (L, rows, K)
+        The dual coefficients, and each unit's residuals when it is left out. It then has no part
+        in the removed regression either.
     penalty : array of shape (L,)
     """
     n_label_sets, n, n_scores = targets.shape
     flat, shape = targets.transpose(1, 0, 2).reshape(n, -1), (n, n_label_sets, n_scores)
-    wanted = _left_out_targets(system, flat, groups).reshape(shape)
     best_error, best = np.full(n_label_sets, np.inf), np.zeros(n_label_sets)
     dual, unexplained = np.empty(shape), np.empty(shape)
     for penalty, coefficients, residuals in system.fits(flat, groups):
@@ -194,7 +196,7 @@ def solve_ridge(
             best_error[better], best[better] = error[better], penalty
             dual[:, better] = coefficients.reshape(shape)[:, better]
             unexplained[:, better] = residuals[:, better]
-    return dual.swapaxes(0, 1), (wanted - unexplained).swapaxes(0, 1), best
+    return dual.swapaxes(0, 1), unexplained.swapaxes(0, 1), best
 
 
 def family_mixes(n_families: int) -> Array:
@@ -207,19 +209,19 @@ def family_mixes(n_families: int) -> Array:
 
 def _solve_fused(
     systems: Sequence[System], mixes: Array, targets: Array, groups: Sequence[Array]
-) -> RidgeSolution:
-    """``solve_ridge`` with the weighting of the families that predicts each label set best."""
+) -> tuple[RidgeSolution, Array]:
+    """``solve_ridge`` with the weighting of the families that predicts each label set best, and
+    the ``_left_out_targets``, which its held-out scores predict."""
     by_mix = [solve_ridge(system, targets, groups) for system in systems]
-    dual, held_out, penalty = by_mix[0]
+    dual, errors, penalty = by_mix[0]
     best = np.zeros(len(targets), dtype=int)
     if len(systems) > 1:
-        duals, predictions, penalties = map(np.array, zip(*by_mix, strict=True))
-        removed = systems[0].removed
-        adjusted = targets - removed @ (removed.T @ targets)
-        best = ((adjusted - predictions) ** 2).sum(axis=(2, 3)).argmin(axis=0)
+        duals, all_errors, penalties = map(np.array, zip(*by_mix, strict=True))
+        best = (all_errors**2).sum(axis=(2, 3)).argmin(axis=0)
         chosen = best, np.arange(len(best))
-        dual, held_out, penalty = duals[chosen], predictions[chosen], penalties[chosen]
-    return RidgeSolution(dual, targets.mean(axis=1, keepdims=True), held_out, penalty, mixes[best])
+        dual, errors, penalty = duals[chosen], all_errors[chosen], penalties[chosen]
+    wanted, means = _left_out_targets(systems[0], targets, groups), targets.mean(1, keepdims=True)
+    return RidgeSolution(dual, means, wanted - errors, penalty, mixes[best]), wanted
 
 
 def _count_observations(values: Array, groups: Sequence[Array]) -> Array:
@@ -228,20 +230,16 @@ def _count_observations(values: Array, groups: Sequence[Array]) -> Array:
     return np.sum([within.shape[1] + within.sum(axis=(1, 2)) for within in changes], axis=0)
 
 
-def _at_best_size(
-    solution: RidgeSolution, targets: Array, system: System, groups: Sequence[Array]
-) -> RidgeSolution:
-    """Rescale a number's predictions by the slope of the targets on the held-out ones.
+def _at_best_size(solution: RidgeSolution, wanted: Array, freedom: Array) -> RidgeSolution:
+    """Rescale a number's predictions by the slope of ``wanted`` ``(L, rows)`` on the held-out ones.
 
     When features outnumber rows, they are too small at any penalty. The slope is shrunk as far as
     it may be chance, so that without signal R² stays near zero.
     """
-    wanted = _left_out_targets(system, targets[..., 0].T, groups).T
     held_out = solution.held_out[..., 0]
     spread, size = np.linalg.norm([wanted, held_out], axis=2)
     to_unit = reciprocal(size, 1e-9 * spread)  # Constant features predict only rounding.
     r = safe_divide(np.vecdot(wanted, held_out) * to_unit, spread).clip(0, 1)
-    freedom = (_count_observations(targets[..., 0], groups) - system.removed.shape[1] - 1).clip(1)
     trust = freedom * r**2 / (freedom * r**2 + HALVED_AT**2 * (1 - r**2))  # t² / (t² + 4)
     gain = ((r * trust).clip(LEAST_SPREAD) * spread * to_unit)[:, None, None]
     return replace(solution, dual=solution.dual * gain, held_out=solution.held_out * gain)
@@ -252,14 +250,14 @@ def solve(
 ) -> RidgeSolution:
     """Fit each row of ``labels`` ``(L, rows)``. There is a system for each of the ``mixes``."""
     if target.numeric:
-        targets = labels[..., None]
-        solution = _solve_fused(systems, mixes, targets, groups)
-        return _at_best_size(solution, targets, systems[0], groups)
+        solution, wanted = _solve_fused(systems, mixes, labels[..., None], groups)
+        freedom = _count_observations(labels, groups) - systems[0].removed.shape[1] - 1
+        return _at_best_size(solution, wanted[..., 0], freedom.clip(1))
     indicators = one_hot(labels, target.n_scores)
     coding = indicators / indicators.mean(axis=1, keepdims=True)
     if target.n_scores == 2:  # One score serves both classes.
         coding = coding[..., 1:] - coding[..., :1]
-    solution = _solve_fused(systems, mixes, coding, groups)
+    solution, _ = _solve_fused(systems, mixes, coding, groups)
     # The boundary lies midway between the classes' held-out scores (equal priors), and those have
     # unit spread, so that folds that chose different penalties can be pooled.
     centre = balanced_weights(indicators)[:, None] @ solution.held_out

@@ -20,7 +20,7 @@ def test_the_penalty_and_the_held_out_scores_match_refitting(noise):
     x -= x.mean(axis=0)
     y = 5 + 3 * x[:, :10].sum(axis=1) + noise * rng.normal(size=21)
     spectrum = Spectrum.of(x @ x.T, np.full((21, 1), 21**-0.5))
-    dual, held_out, (penalty,) = solve_ridge(spectrum, y[None, :, None], rows_by_unit(units))
+    dual, errors, (penalty,) = solve_ridge(spectrum, y[None, :, None], rows_by_unit(units))
 
     candidates = PENALTIES * (x**2).sum(axis=1).mean()
     predicted, wanted = np.empty((len(candidates), 21)), np.empty(21)
@@ -30,7 +30,7 @@ def test_the_penalty_and_the_held_out_scores_match_refitting(noise):
             row[out] = Ridge(candidate).fit(x[~out], y[~out]).predict(x[out]) - y[~out].mean()
     best = ((predicted - wanted) ** 2).sum(axis=1).argmin()
     assert penalty == pytest.approx(candidates[best])
-    np.testing.assert_allclose(held_out[0, :, 0], predicted[best], atol=1e-8)
+    np.testing.assert_allclose(errors[0, :, 0], wanted - predicted[best], atol=1e-8)
     np.testing.assert_allclose(x.T @ dual[0, :, 0], Ridge(penalty).fit(x, y).coef_, atol=1e-8)
 
 
