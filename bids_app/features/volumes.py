@@ -1,9 +1,11 @@
 """Smoothing of BOLD volumes, and detection of damaged ones, as they are read."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from bids_app.core.arrays import Array, gen_slices
-from bids_app.core.columns import Voxels
+from bids_app.core.columns import Grid, Voxels
 
 FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
 #: A filter matrix is banded, so it is applied in blocks of rows that skip its zero columns.
@@ -21,6 +23,8 @@ EDGE_MM = 8.0
 MAX_MEAN_CHANGE = 0.2
 #: The largest ratio of a volume's peak value to the median peak.
 MAX_PEAK_RATIO = 4.0
+#: The nonzero blocks of a banded matrix, each as rows, columns and float32 values.
+Bands = list[tuple[slice, slice, Array]]
 
 
 def gaussian_matrix(length: int, sigma: float) -> Array:
@@ -40,14 +44,28 @@ def _used_columns(rows: Array) -> slice:
     return slice(used[0], used[-1] + 1)
 
 
-def _banded_blocks(matrix: Array) -> list[tuple[slice, slice, Array]]:
-    """The nonzero blocks of a banded matrix, each as rows, columns and float32 values."""
+def _banded_blocks(matrix: Array) -> Bands:
     blocks = []
     for rows in gen_slices(len(matrix), _ROWS_PER_BLOCK):
         columns = _used_columns(matrix[rows])
         # Column order spares BLAS a transposition along x.
         blocks.append((rows, columns, matrix[rows, columns].astype(np.float32, order="F")))
     return blocks
+
+
+@lru_cache(maxsize=4)  # Every fold smooths within the same mask, which is quicker than this.
+def _plan_smoothing(
+    grid: Grid, numbers: bytes, fwhm: float
+) -> tuple[Array, tuple[slice, ...], list[Bands]]:
+    """For the voxels with these ``numbers``: their index ``(voxels,)`` in their bounding box, the
+    part of a volume ``(z, y, x)`` that smoothing them needs, and the filter of each axis."""
+    subscripts = np.array(np.unravel_index(np.frombuffer(numbers, np.intp), grid.shape[::-1]))
+    low, high = subscripts.min(axis=1), subscripts.max(axis=1) + 1
+    index = np.ravel_multi_index(tuple(subscripts - low[:, None]), high - low)
+    full = map(gaussian_matrix, grid.shape[::-1], fwhm / FWHM_PER_SIGMA / grid.spacing[::-1])
+    filters = [matrix[start:end] for matrix, start, end in zip(full, low, high, strict=True)]
+    support = tuple(map(_used_columns, filters))
+    return index, support, [_banded_blocks(m[:, s]) for m, s in zip(filters, support, strict=True)]
 
 
 class VoxelSampler:
@@ -59,22 +77,16 @@ class VoxelSampler:
     def __init__(self, voxels: Voxels, fwhm: float) -> None:
         self._index = voxels.index
         #: For each axis, its filter and a buffer for the filtered volume.
-        self._passes: list[tuple[list[tuple[slice, slice, Array]], Array]] = []
+        self._passes: list[tuple[Bands, Array]] = []
         if not fwhm or voxels.grid.grayordinates:
             return
-        grid = voxels.grid
-        subscripts = voxels.subscripts[:, ::-1]
-        low, high = subscripts.min(axis=0), subscripts.max(axis=0) + 1
-        self._index = np.ravel_multi_index(tuple((subscripts - low).T), high - low)
-        sigmas = fwhm / FWHM_PER_SIGMA / grid.spacing[::-1]
-        full = map(gaussian_matrix, grid.shape[::-1], sigmas)
-        filters = [matrix[start:end] for matrix, start, end in zip(full, low, high, strict=True)]
-        self._support = tuple(map(_used_columns, filters))
+        numbers = voxels.index.astype(np.intp, copy=False).tobytes()
+        self._index, self._support, filters = _plan_smoothing(voxels.grid, numbers, fwhm)
         shape = [support.stop - support.start for support in self._support]
         self._cropped = np.empty(shape, np.float32)
-        for axis, (matrix, support) in enumerate(zip(filters, self._support, strict=True)):
-            shape[axis] = len(matrix)
-            self._passes.append((_banded_blocks(matrix[:, support]), np.empty(shape, np.float32)))
+        for axis, bands in enumerate(filters):
+            shape[axis] = bands[-1][0].stop
+            self._passes.append((bands, np.empty(shape, np.float32)))
 
     def sample(self, volume: Array, out: Array) -> None:
         """Write the voxels' values into float32 ``out``. ``volume`` may have any real dtype."""

@@ -214,6 +214,7 @@ def _environment() -> Environment:
         extensions=["jinja2.ext.do"],
         finalize=_plain,
         trim_blocks=True,
+        optimized=False,  # A template is rendered about once, so compiling it is the cost.
     )
     environment.globals.update(
         cite=cite,

@@ -1,5 +1,6 @@
 """What surrounds a call of either level: messages, resources, validation and reports."""
 
+import gc
 import json
 import logging
 import os
@@ -55,7 +56,8 @@ def run_level(level: str, analyses: Sequence[Settings]) -> int:
         workers = replace(granted_workers(settings), cluster=cluster)
         code = 0 if settings.reports_only else _compute(level, analyses, workers)
         if not (settings.no_reports or settings.dry_run):
-            from bids_app.workflows.reporting import write_reports
+            with _importing():
+                from bids_app.workflows.reporting import write_reports
 
             write_reports(level, analyses, workers)
     return code
@@ -76,7 +78,8 @@ def _compute(level: str, analyses: Sequence[Settings], workers: Workers) -> int:
     """Each level is imported only when it runs, as start-up is much of a small job."""
     settings = analyses[0]
     if level == "group":
-        from bids_app.workflows.group import run_group_level
+        with _importing():
+            from bids_app.workflows.group import run_group_level
 
         return run_group_level(analyses, workers)
     if settings.features_pattern and not settings.apply:
@@ -87,9 +90,24 @@ def _compute(level: str, analyses: Sequence[Settings], workers: Workers) -> int:
         from bids_app.analyses.apply.participant import apply_to_subjects
 
         return apply_to_subjects(analyses, workers)
-    from bids_app.workflows.participant import run_participant_level
+    with _importing():
+        from bids_app.workflows.participant import run_participant_level
 
     return run_participant_level(analyses, workers)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the garbage collector from sweeping the libraries' objects, now and from now on."""
+    n_modules, collecting = len(sys.modules), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > n_modules:
+            gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def granted_workers(settings: Settings) -> Workers:

@@ -123,7 +123,8 @@ def robust_t(regressors: Array, features: Array, nuisance: Nuisance) -> tuple[Ar
         t -= cubes @ x
         t *= slopes
         variance += t
-        np.sqrt(variance.clip(1e-30, out=variance), out=variance)
+        variance.clip(1e-30, np.inf, out=variance)  # NumPy is far quicker with both bounds.
+        np.sqrt(variance, out=variance)
         np.divide(slopes, variance, out=t)
         first[columns] = t[0]
         np.maximum(largest, np.abs(t, out=t).max(axis=1), out=largest)
