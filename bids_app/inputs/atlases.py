@@ -308,7 +308,7 @@ def mni_template(tissue: str) -> tuple[Grid, Array]:
         # The templates have 256 levels, so bytes lose nothing.
         return {"affine": image.affine, "levels": np.rint(255 * image.get_fdata()).astype(np.uint8)}
 
-    template = _cached(f"mni152-{tissue}", load)
+    template = cached_from_nilearn(f"mni152-{tissue}", load)
     grid = Grid(template["levels"].shape, template["affine"], "MNI")
     return grid, template["levels"].ravel(order="F") / np.float32(255)
 
@@ -325,13 +325,13 @@ def seitzman_spheres() -> Spheres:
             "networks": np.array(atlas.networks, str),
         }
 
-    atlas = _cached("seitzman", load)
+    atlas = cached_from_nilearn("seitzman", load)
     networks = tuple(atlas["networks"].tolist())
     regions = tuple(f"{network}_{number:03}" for number, network in enumerate(networks, 1))
     return Spheres(SPHERES, regions, atlas["centres"], networks, atlas["radii"])
 
 
-def _cached(name: str, load: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+def cached_from_nilearn(name: str, load: Callable[[], dict[str, Array]]) -> dict[str, Array]:
     """Nilearn's data, kept in the user's cache because importing it doubles a small call."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     store, key = CheckpointFolder(folder / "fmripredict"), f"nilearn-{version('nilearn')}-{name}"

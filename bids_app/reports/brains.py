@@ -5,9 +5,10 @@ more than a subject's whole page may take.
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.path import Path as Curves
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
 from bids_app.core.arrays import Array
 from bids_app.core.columns import is_adult_mni
-from bids_app.inputs.atlases import mni_template
+from bids_app.inputs.atlases import cached_from_nilearn, mni_template
 from bids_app.inputs.images import read_maps
 from bids_app.reports.figure import BLUE, INK, ORANGE, RED, WHOLE, canvas
 
@@ -83,7 +85,8 @@ class Volume:
         """Rescale the values from 0 for black to 1 for white."""
         sample = self.values[::2, ::2, ::2]
         white = np.percentile(sample[sample > 0], 99) if (sample > 0).any() else 1.0
-        return self.holding((self.values / np.float32(white)).clip(0, 1))
+        scaled = self.values / np.float32(white)
+        return self.holding(scaled.clip(0, 1, out=scaled))
 
 
 def in_ras(values: Array, affine: Array) -> Volume:
@@ -277,6 +280,60 @@ def _wrapped(peak: Peak) -> str:
     return "\n".join(textwrap.fill(line, 24, max_lines=3, placeholder="…") for line in lines)
 
 
+@cache
+def _glass_outlines() -> dict[str, Array]:
+    """nilearn's strokes as the ``points`` ``(n, 2)`` and ``codes`` ``(n,)`` of paths, in mm.
+
+    Each stroke has its number of points, view, colour and width, and each view its ``limits``.
+    """
+
+    def trace() -> dict[str, Array]:
+        from nilearn.plotting import plot_glass_brain
+
+        scratch = matplotlib.figure.Figure().add_axes((0, 0, 1, 1))
+        brain = plot_glass_brain(
+            None, display_mode="yz", figure=scratch.figure, axes=scratch, annotate=False
+        )
+        views = [brain.axes[name].ax for name in "yz"]
+        strokes = [stroke for view in views for stroke in view.patches]
+        paths = [s.get_path().transformed(s.get_transform() - s.axes.transData) for s in strokes]
+        return {
+            "points": np.vstack([path.vertices for path in paths]),
+            "codes": np.concatenate([path.codes for path in paths]),
+            "sizes": np.array([len(path) for path in paths]),
+            "views": np.array([views.index(stroke.axes) for stroke in strokes]),
+            "colours": np.array([stroke.get_edgecolor() for stroke in strokes]),
+            "widths": np.array([stroke.get_linewidth() for stroke in strokes]),
+            "limits": np.array([view.axis() for view in views]),
+        }
+
+    return cached_from_nilearn("glass-brain", trace)
+
+
+def _glass_brain(frame: Axes) -> Iterator[Axes]:
+    """Axes in millimetres with the brain from behind, and from above. They replace ``frame``."""
+    frame.set_axis_off()
+    outlines, (left, bottom, width, height) = _glass_outlines(), frame.get_position().bounds
+    ends = np.cumsum(outlines["sizes"])[:-1]
+    paths = [*map(Curves, np.split(outlines["points"], ends), np.split(outlines["codes"], ends))]
+    spans = np.diff(outlines["limits"])[:, 0]
+    for view, share in enumerate(width * spans / spans.sum()):
+        axes = frame.figure.add_axes((left, bottom, share, height), aspect="equal")
+        own = outlines["views"] == view
+        strokes = PathCollection(
+            [*compress(paths, own)],
+            facecolors="none",
+            edgecolors=outlines["colours"][own],
+            linewidths=outlines["widths"][own],
+            capstyle="butt",
+        )
+        axes.add_collection(strokes, autolim=False)
+        axes.axis(outlines["limits"][view])
+        axes.set_axis_off()
+        left += share
+        yield axes
+
+
 def draw_connectome(
     axes: Axes,
     places: Array,
@@ -292,10 +349,6 @@ def draw_connectome(
     says which are; by default, the negative ones. Each region with an edge has a dot, or its short
     label if there are any.
     """
-    from nilearn.plotting import plot_glass_brain
-
-    axes.set_axis_off()
-    brain = plot_glass_brain(None, display_mode="yz", figure=axes.figure, axes=axes, annotate=False)
     drawn = np.argsort(np.abs(weights), kind="stable")[-MAX_EDGES:]
     is_dashed = (weights < 0 if dashed is None else dashed)[drawn]
     shares = np.abs(weights[drawn]) / (np.abs(weights).max(initial=0) or 1)
@@ -305,8 +358,7 @@ def draw_connectome(
         "linestyles": [(0, (3, 2)) if dash else "solid" for dash in is_dashed] or "solid",
     }
     disc = {"boxstyle": "circle,pad=0.2", "fc": "w", "ec": INK, "lw": 0.5}
-    for view, plane in (("y", [0, 2]), ("z", [0, 1])):
-        panel = brain.axes[view].ax
+    for panel, plane in zip(_glass_brain(axes), ([0, 2], [0, 1]), strict=True):
         # One artist for all edges: nilearn's plot_connectome makes one for each, which is slow.
         ends = places[pairs[drawn]][..., plane]
         panel.add_collection(LineCollection(list(ends), alpha=0.8, **style), autolim=False)

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -10,12 +11,16 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from fontTools import subset
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
 from bids_app.reports import charts
+from bids_app.reports.brains import _glass_brain
 from bids_app.reports.charts import Curve, ForestRow
-from bids_app.reports.figure import DIVERGING, HALF, SERIES, ruler
+from bids_app.reports.figure import DIVERGING, HALF, SERIES, canvas, ruler
 from bids_app.reports.page import Page, Section
 from bids_app.reports.panels import panels
 from bids_app.reports.performance import calibration_bins, mean_roc
@@ -190,3 +195,33 @@ def test_colour_blind_readers_tell_series_and_signs_apart(deficiency):
         matplotlib.colormaps[DIVERGING](np.linspace(0, 1, 99), bytes=True)[:, :3], deficiency
     )
     assert np.linalg.norm(lab - lab[::-1], axis=1)[:33].min() > 20
+
+
+def test_the_svg_is_what_matplotlibs_own_canvas_draws():
+    figure = every_chart(["one", "two", "three"])
+    FigureCanvasSVG(figure.drawing)
+    assert replace(figure).svg == figure.svg
+
+
+def test_saving_a_pdf_leaves_the_embedding_of_others_fonts_alone(tmp_path):
+    dropped = subset.Options().drop_tables
+    every_chart(["one", "two", "three"]).save(tmp_path)
+    assert subset.Options().drop_tables == dropped
+
+
+def test_the_glass_brain_looks_like_nilearns():
+    from nilearn.plotting import plot_glass_brain
+
+    def nilearns(axes):
+        axes.set_axis_off()
+        plot_glass_brain(None, display_mode="yz", figure=axes.figure, axes=axes, annotate=False)
+
+    def picture(draw):
+        with canvas(600, 300) as drawing:
+            draw(drawing.add_axes((0.1, 0.05, 0.8, 0.9)))
+            return np.frombuffer(FigureCanvasAgg(drawing).print_to_buffer()[0], np.uint8).astype(
+                int
+            )
+
+    ours, theirs = picture(lambda axes: [*_glass_brain(axes)]), picture(nilearns)
+    assert np.abs(ours - theirs).sum() < 0.02 * (255 - theirs).sum()
