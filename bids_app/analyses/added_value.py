@@ -85,9 +85,9 @@ def describe_added_value(
     gain = measure_gain(problem, outcome.cv, table.cv, brain.cv)
     findings = Findings(maps=model_maps(table), summary=[_in_words(gain, "cross-validation")])
     tested = None
-    if outcome.test:
+    if outcome.test and brain.test:
         tested = gain_in_test_set(
-            outcome.test_problem, outcome.test, problem.labels, n_permutations
+            outcome.test_problem, outcome.test, brain.test, problem.labels, n_permutations
         )
         findings.summary.append(_in_words(tested, "the test set"))
     predictors = list(outcome.settings.predictors)
@@ -102,18 +102,22 @@ def describe_external_gain(
     n_permutations: int | None,
     predictors: list[str],
 ) -> Findings:
-    gain = gain_in_test_set(problem, test, training_labels, n_permutations)
+    brain = evaluate_test_set(problem, test.predictions[0].parts[BRAIN], training_labels, 0)
+    gain = gain_in_test_set(problem, test, brain, training_labels, n_permutations)
     section = AddedValue(**vars(gain), predictors=predictors)
     return Findings(section.as_metrics(), summary=[_in_words(gain, "the test set")])
 
 
 def gain_in_test_set(
-    problem: Problem, combined: Evaluation, training_labels: Array, n_permutations: int | None
+    problem: Problem,
+    combined: Evaluation,
+    brain: Evaluation,
+    training_labels: Array,
+    n_permutations: int | None,
 ) -> Gain:
-    table, brain = (
-        evaluate_test_set(problem, combined.predictions[0].parts[part], training_labels, count)
-        for part, count in ((TABLE, n_permutations), (BRAIN, 0))
-    )
+    """``brain`` is the evaluation of the brain's own predictions."""
+    prediction = combined.predictions[0].parts[TABLE]
+    table = evaluate_test_set(problem, prediction, training_labels, n_permutations)
     return measure_gain(problem, combined, table, brain)
 
 

@@ -53,10 +53,8 @@ from bids_app.study.targets import at_prevalence, priors
 from bids_app.validation.audit.solver import is_known
 from bids_app.validation.evaluation import Evaluation, Outcome
 from bids_app.validation.headline import (
+    Headline,
     chance_levels,
-    doubt_about_test_set,
-    headline_metric,
-    headline_split,
     is_left_over,
 )
 from bids_app.validation.pipeline import contrast_scores
@@ -240,7 +238,9 @@ def describe_sites(unseen: Sequence[str]) -> Findings:
     return findings
 
 
-def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> Findings:
+def describe_validation(
+    study: Study, evaluations: Mapping[str, Evaluation], headline: Headline
+) -> Findings:
     findings, target = Findings(), study.target
     evaluations = {split: with_forced_choice(study, split, e) for split, e in evaluations.items()}
     cv, test = evaluations.get("cv"), evaluations.get("test")
@@ -248,8 +248,13 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     findings.tables["predictions"] = ResultTable(
         predictions, "Every held-out prediction.", PREDICTION_COLUMNS
     )
-    headline, scheme = headline_split(study, evaluations), None
-    leading = {split: headline_metric(study, split, e) for split, e in evaluations.items()}
+    chance, scheme = {split: chance_levels(e) for split, e in evaluations.items()}, None
+
+    def with_verdict(split: str) -> str:
+        metrics, leading = evaluations[split].metrics, headline.metrics[split]
+        level = chance[split].get(leading, nominal_chance(leading))
+        return in_words(metrics, leading, f", {verdict_in_words(metrics[leading], level)}")
+
     if cv:
         folds = cv.splits[-1].fold + 1
         scheme = ValidationScheme(
@@ -264,7 +269,7 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
         how = f"{folds} folds" + (f" x {cv.n_repeats} repeats" if cv.n_repeats > 1 else "")
         findings.summary.append(
             f"Cross-validation ({how}, {cv.null.n_permutations} permutations): "
-            f"{_with_verdict(cv, leading['cv'])}."
+            f"{with_verdict('cv')}."
         )
         if cv.null.statistics:
             findings.add(describe_few_permutations(scheme.distinct_permutations, "the"))
@@ -274,11 +279,10 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     if cv and cv.null.statistics:
         meaning = "Each statistic for the observed labels (permutation 0) and for permuted ones."
         findings.tables["null"] = null_table(cv.null.statistics, meaning)
-    doubt = doubt_about_test_set(study) if test else None
     if test:
-        size = ", ".join(filter(None, [f"{len(study.rows_in('test'))} samples", doubt]))
+        size = ", ".join(filter(None, [f"{len(study.rows_in('test'))} samples", headline.doubt]))
         title = "Unmatched subjects" if is_left_over(study) else "Test set"
-        findings.summary.append(f"{title} ({size}): {_with_verdict(test, leading['test'])}.")
+        findings.summary.append(f"{title} ({size}): {with_verdict('test')}.")
         if test.null.statistics:
             findings.add(
                 describe_few_permutations(count_few_permutations(study, "test"), "the test set's")
@@ -286,17 +290,19 @@ def describe_validation(study: Study, evaluations: Mapping[str, Evaluation]) -> 
     if target.classes:
         findings.tables["confusion"] = confusion(predictions, target)
     performance = Performance(
-        headline,
+        headline.split,
         cv.metrics if cv else None,
         test.metrics if test else None,
         scheme,
-        headline_metric=leading[headline],
-        chance={split: chance_levels(e) for split, e in evaluations.items()},
-        test_doubt=doubt,
+        headline_metric=headline.metric,
+        chance=chance,
+        test_doubt=headline.doubt,
         recognised=_recognised(findings.tables["confusion"], target) if target.classes else None,
     )
     findings.record(performance)
-    findings.add(describe_prevalence(study.cohort.settings, target, evaluations[headline].metrics))
+    findings.add(
+        describe_prevalence(study.cohort.settings, target, evaluations[headline.split].metrics)
+    )
     findings.add(describe_clinical_use(study, evaluations, performance))
     return findings
 
@@ -313,12 +319,6 @@ def in_words(metrics: Metrics, leading: str | None = None, verdict: str = "") ->
     first, *others = names
     parts = [f"{METRICS[name]} {estimate(replace(metrics[name], p=None))}" for name in others]
     return "; ".join([f"{METRICS[first]} {estimate(metrics[first])}{verdict}", *parts])
-
-
-def _with_verdict(evaluation: Evaluation, leading: str) -> str:
-    chance = chance_levels(evaluation).get(leading, nominal_chance(leading))
-    verdict = verdict_in_words(evaluation.metrics[leading], chance)
-    return in_words(evaluation.metrics, leading, f", {verdict}")
 
 
 def null_table(null: Mapping[str, Array], meaning: str) -> ResultTable:

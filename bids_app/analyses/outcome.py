@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from bids_app.study.cohort import Cohort
 from bids_app.study.study import Study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Evaluation, Outcome
+from bids_app.validation.headline import Headline
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class StudyOutcome(Outcome):
     def evaluations(self) -> dict[str, Evaluation]:
         """By split: cv, and test if there is a test set."""
         return {"cv": self.cv} | ({"test": self.test} if self.test else {})
+
+    @cached_property
+    def headline(self) -> Headline:
+        return Headline.of(self.study, self.evaluations)
 
 
 @dataclass(frozen=True)

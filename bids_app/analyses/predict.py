@@ -160,7 +160,7 @@ def permutations_for(problem: Problem, settings: Settings) -> int | None:
 def explain(outcome: StudyOutcome) -> Findings:
     problem = outcome.problem
     findings = describe_study(outcome.study, outcome.samples)
-    findings.add(describe_validation(outcome.study, outcome.evaluations))
+    findings.add(describe_validation(outcome.study, outcome.evaluations, outcome.headline))
     findings.add(describe_harmonisation(outcome.study, outcome.samples, outcome.cv.splits))
     findings.add(describe_unused_blocks(problem.samples))
     if not problem.plan.can_permute(problem.samples.table, problem.labels):
@@ -186,7 +186,7 @@ def explain(outcome: StudyOutcome) -> Findings:
 def _additions(outcome: StudyOutcome, brain: StudyOutcome) -> Iterator[Findings | None]:
     """``brain`` is the outcome without the table, where there are both."""
     settings = outcome.settings
-    yield audit_study(outcome.study, outcome.samples, outcome.evaluations)
+    yield audit_study(outcome.study, outcome.samples, outcome.evaluations, outcome.headline)
     if not outcome.study.design.within_subjects:
         yield describe_subjects(outcome.study)
     for method in registry.methods_used(settings):

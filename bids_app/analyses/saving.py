@@ -43,7 +43,8 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
     harmonised = settings.harmonize != "none"
     columns = {name: block.columns for name, block in outcome.samples.blocks.items()}
     selections = {n: b.selection for n, b in outcome.samples.blocks.items() if b.selection}
-    usual = typical(train, outcome.prepared, outcome.final.steps, mean_motion(study)[: len(train)])
+    motion = mean_motion(study)[: len(train)]
+    usual = typical(train, outcome.prepared, outcome.problem.pipeline, outcome.final.steps, motion)
     for name in unused_blocks(train):
         usual.pop(f"missing {name}", None)
         columns[name] = _anonymous(columns[name])

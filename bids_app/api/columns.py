@@ -39,6 +39,11 @@ class GivenColumns:
         """For loaded features, whose ``rows`` say who they are."""
         return cls(rows, rows.set_index([*rows]), list(rows["participant_id"]))
 
+    @classmethod
+    def of_array(cls, X: Any, ids: Sequence[str]) -> "GivenColumns":
+        """For an array or a data frame, whose rows have these ``ids``."""
+        return cls(pd.DataFrame({"participant_id": ids}), X, subjects_in_index(X))
+
     def one(self, argument: str, values: Any) -> str | None:
         """Add a column, and return its name. Text names a column that the tables have."""
         if values is None or isinstance(values, str):

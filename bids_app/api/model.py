@@ -32,13 +32,12 @@ from bids_app.api.calls import python_call, workers_for
 from bids_app.api.columns import GivenColumns
 from bids_app.api.features import Features
 from bids_app.core.errors import counted, join_names
-from bids_app.core.parallel import SERIAL
 from bids_app.core.progress import log
-from bids_app.core.samples import TABLE, Block, Samples
+from bids_app.core.samples import TABLE, Block
 from bids_app.outputs import saved_model
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort
-from bids_app.study.loading import load_samples
+from bids_app.study.loading import samples_from
 from bids_app.study.study import Study
 
 
@@ -98,7 +97,7 @@ class Model:
         else:
             blocks = self._blocks(X)
         ids = arrays.row_ids(X, len(X))
-        given = GivenColumns(pd.DataFrame({"participant_id": ids}), X, arrays.subjects_in_index(X))
+        given = GivenColumns.of_array(X, ids)
         if not blocks:
             given.several("X", X.filter(list(columns_needed(model))))
         needed = columns_needed(model)
@@ -111,11 +110,8 @@ class Model:
             arrays.cohort_of(ids, trained.features, settings), given, covariates, sites
         )
         positions = pd.Index(ids).get_indexer(study.rows["participant_id"])
-        blocks = {name: block.take(positions) for name, block in blocks.items()}
-        if TABLE in trained.features:
-            of_table = replace(study, cohort=replace(study.cohort, files={TABLE: []}))
-            blocks = {**blocks, **load_samples(of_table, SERIAL, model).blocks}
-        table = self._table(study, apply_to_samples(model, study, Samples(blocks, study.table())))
+        samples = samples_from(study, blocks, positions, model)
+        table = self._table(study, apply_to_samples(model, study, samples))
         table = table.iloc[np.argsort(positions)].drop(columns="participant_id")
         return table.set_axis(X.index if isinstance(X, pd.DataFrame) else range(len(table)))
 

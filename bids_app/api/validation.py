@@ -20,13 +20,12 @@ from bids_app.api.columns import GivenColumns, as_cells
 from bids_app.api.features import Features
 from bids_app.api.result import ValidationResult
 from bids_app.core.labels import canonical
-from bids_app.core.parallel import SERIAL
 from bids_app.core.samples import TABLE, Block, Samples
 from bids_app.models.scikit.learner import GivenEstimator
 from bids_app.settings.model import Settings
 from bids_app.study.cohort import Cohort, with_columns_settled
 from bids_app.study.design import AnalysisKind
-from bids_app.study.loading import load_samples
+from bids_app.study.loading import samples_from
 from bids_app.study.relatives import merge_overlapping
 from bids_app.study.study import Study
 from bids_app.validation.assembly import check_settings
@@ -96,9 +95,7 @@ def validate(
             blocks = _blocks_of(X, estimator is not None, is_adjusted, standardize)
             ids = arrays.row_ids(X, len(next(iter(blocks.values())).values))
             cohort = arrays.cohort_of(ids, list(blocks), Settings())
-            given = GivenColumns(
-                pd.DataFrame({"participant_id": ids}), X, arrays.subjects_in_index(X)
-            )
+            given = GivenColumns.of_array(X, ids)
         options |= {
             "target": _target(given, y, cohort),
             "site": given.one("site", options.get("site") if sites is None else sites),
@@ -111,7 +108,7 @@ def validate(
         }
         settings = _settings(cohort.settings, options, given, estimator)
         study = _study(given.added_to(cohort, settings), blocks)
-        study, samples = screen(study, _samples(study, blocks, given.rows))
+        study, samples = screen(study, samples_from(study, blocks, _positions(study, given.rows)))
         result = analyse(study, samples, workers_for(settings))
     positions = _positions(study, given.rows)
     return ValidationResult(
@@ -239,15 +236,6 @@ def _positions(study: Study, rows: pd.DataFrame) -> Any:
     if keys != list(rows):
         raise ValueError("`cv_unit='run'` changes what a row is. Give it to load_features().")
     return pd.MultiIndex.from_frame(rows).get_indexer(pd.MultiIndex.from_frame(study.rows[keys]))
-
-
-def _samples(study: Study, blocks: Mapping[str, Block], rows: pd.DataFrame) -> Samples:
-    positions = _positions(study, rows)
-    taken = {name: block.take(positions) for name, block in blocks.items()}
-    if study.cohort.settings.predictors:
-        of_table = replace(study, cohort=replace(study.cohort, files={TABLE: []}))
-        taken |= load_samples(of_table, SERIAL).blocks
-    return Samples(taken, study.table())
 
 
 def _checksum(study: Study, samples: Samples) -> str:

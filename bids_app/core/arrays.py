@@ -45,6 +45,12 @@ def encode_labels(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
+def dummies(values: Array) -> Array:
+    """Categories ``(rows,)`` as float indicators ``(rows, categories)``, in sorted order."""
+    codes = encode_labels(values)
+    return one_hot(codes, codes.max() + 1)
+
+
 def safe_divide(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Array:
     """Elementwise quotient, with ``otherwise`` where the denominator is zero."""
     out = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=np.float64)
@@ -60,3 +66,22 @@ def softmax(scores: Array) -> Array:
     """Probabilities along the last axis. Importing SciPy's would slow ``--apply`` by a seventh."""
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def ranks(values: Array, tolerance: float = 0.0) -> Array:
+    """Ranks from 0 of finite values, along the last axis. Ties share their mean rank.
+
+    Values tie if they differ by at most ``tolerance`` of their range. SciPy's is slow to import.
+    """
+    order = np.argsort(values, axis=-1)
+    ordered = np.take_along_axis(values, order, axis=-1)
+    places = np.broadcast_to(np.arange(values.shape[-1], dtype=float), values.shape)
+    tied = np.diff(ordered, axis=-1) <= tolerance * (ordered[..., -1:] - ordered[..., :1])
+    if tied.any():
+        first, last = places.copy(), places.copy()
+        first[..., 1:][tied], last[..., :-1][tied] = 0, np.inf
+        last = np.minimum.accumulate(last[..., ::-1], axis=-1)[..., ::-1]
+        places = (np.maximum.accumulate(first, axis=-1) + last) / 2
+    ranked = np.empty(values.shape)
+    np.put_along_axis(ranked, order, places, axis=-1)
+    return ranked

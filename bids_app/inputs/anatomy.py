@@ -8,7 +8,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from bids_app.core.arrays import Array
-from bids_app.core.columns import ANY_MNI, Grid, same_anatomy
+from bids_app.core.columns import ANY_MNI, Grid, Voxels, same_anatomy
 from bids_app.inputs.atlases import OverlappingMaps, Parcels, is_atlas_file, load_atlas
 from bids_app.inputs.images import read_map
 from bids_app.inputs.region_labels import read_labels
@@ -45,13 +45,26 @@ class Anatomy:
         """Name the region at or near each of ``(n, 3)`` places in millimetres; "" if none is."""
         return [self.names[self._label_near(place)] for place in np.reshape(coordinates, (-1, 3))]
 
+    def names_of(self, voxels: Voxels) -> Array:
+        """Name the region that each voxel's centre lies in, ``(voxels,)``; "" if it is in none."""
+        subscripts = np.rint(self._subscripts(voxels.coordinates))
+        inside, labels = self._holds(subscripts), np.zeros(len(voxels), int)
+        labels[inside] = self.labels[tuple(subscripts[inside].astype(int).T)]
+        return np.array(self.names, dtype=object)[labels]
+
+    def _subscripts(self, places: Array) -> Array:
+        return apply_affine(np.linalg.inv(self.grid.affine), places)
+
+    def _holds(self, subscripts: Array) -> Array:
+        return np.all((subscripts >= 0) & (subscripts < self.grid.shape), axis=1)
+
     def _label_near(self, place: Array) -> int:
         if not np.isfinite(place).all():
             return 0
-        centre = apply_affine(np.linalg.inv(self.grid.affine), place)
+        centre = self._subscripts(place)
         reach = np.ceil(REACH_MM / self.grid.spacing).astype(int)
         voxels = np.indices(2 * reach + 1).reshape(3, -1).T - reach + np.rint(centre).astype(int)
-        voxels = voxels[((voxels >= 0) & (voxels < self.grid.shape)).all(axis=1)]
+        voxels = voxels[self._holds(voxels)]
         voxels = voxels[self.labels[tuple(voxels.T)] > 0]
         places = apply_affine(self.grid.affine, voxels)
         distances = np.linalg.norm(places - place, axis=1).round(3)

@@ -5,6 +5,7 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from bids_app.core.columns import CIFTI_SPACE, Columns, space_entities, space_of
@@ -278,24 +279,11 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     """Everybody who has a folder of features, with the files of the chosen tasks and sessions."""
     if TABLE in settings.features and not settings.predictors:
         raise UsageError("--features table needs --predictors, the columns to use.")
-    table_alone = settings.features == (TABLE,)
-    root = settings.features_dir or settings.output_dir
-    store: FeatureStore
-    if settings.features_pattern:
-        store = MatchedStore(settings, model.columns)
-    else:
-        folder = root if table_alone else features_root(settings)
-        store = FeatureStore(folder, settings.participant_label, not table_alone)
-    if store.root != root and not settings.features_pattern:
+    store = _open_store(settings, model)
+    if store.root != _given_root(settings) and not settings.features_pattern:
         settings = settings.updated(features_dir=store.root)
-    subjects = [f"sub-{label}" for label in store.subjects]
-    raw = raw_root(settings.bids_dir)
-    if table_alone:
-        subjects = Phenotypes(raw, subjects, settings).everybody
-        subjects = [s for s in subjects if s[4:] in (settings.participant_label or [s[4:]])]
-    if absent := sorted(set(settings.participant_label) - {subject[4:] for subject in subjects}):
-        where = settings.bids_dir if table_alone else store.root
-        raise NothingSelectedError(f"{where} has no subject {join_names(absent)}.")
+    raw, subjects = raw_root(settings.bids_dir), _find_subjects(settings, store)
+    table_alone = settings.features == (TABLE,)
 
     files, tasks = find_files(store, settings, model.tasks_by_family)
     present = {file.session.casefold() for of_family in files.values() for file in of_family}
@@ -319,6 +307,30 @@ def _find_cohort(settings: Settings, model: ModelData) -> Cohort:
     return Cohort(
         settings, store, files, phenotypes, subjects, dict.fromkeys(unseen, "no features")
     )
+
+
+def _given_root(settings: Settings) -> Path:
+    return settings.features_dir or settings.output_dir
+
+
+def _open_store(settings: Settings, model: ModelData) -> FeatureStore:
+    if settings.features_pattern:
+        return MatchedStore(settings, model.columns)
+    if settings.features == (TABLE,):  # It needs no files.
+        return FeatureStore(_given_root(settings), settings.participant_label, False)
+    return FeatureStore(features_root(settings), settings.participant_label, True)
+
+
+def _find_subjects(settings: Settings, store: FeatureStore) -> list[str]:
+    """Those who have features or, for the table alone, a row. All that were named must be there."""
+    subjects, where = [f"sub-{label}" for label in store.subjects], store.root
+    if settings.features == (TABLE,):
+        where = settings.bids_dir
+        listed = Phenotypes(raw_root(where), subjects, settings).everybody
+        subjects = [s for s in listed if s[4:] in (settings.participant_label or [s[4:]])]
+    if absent := sorted(set(settings.participant_label) - {subject[4:] for subject in subjects}):
+        raise NothingSelectedError(f"{where} has no subject {join_names(absent)}.")
+    return subjects
 
 
 def _with_chosen_visits(cohort: Cohort) -> Cohort:

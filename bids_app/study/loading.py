@@ -1,11 +1,13 @@
 """Reading the features of a study's rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pandas as pd
 
+from bids_app.core.arrays import Array
 from bids_app.core.columns import Columns
-from bids_app.core.parallel import Workers
+from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.samples import TABLE, Block, Samples, Table
 from bids_app.features.base import Request
 from bids_app.features.change import as_change
@@ -40,6 +42,17 @@ def load_samples(study: Study, workers: Workers, model: SavedModel | None = None
                 full_name, replace(block, task=source.task), study, model
             )
     return Samples(blocks, study.table())
+
+
+def samples_from(
+    study: Study, blocks: Mapping[str, Block], positions: Array, model: SavedModel | None = None
+) -> Samples:
+    """The rows at ``positions`` of blocks that are in memory, and the predictors if any."""
+    taken = {name: block.take(positions) for name, block in blocks.items()}
+    if TABLE in study.cohort.files:
+        of_table = replace(study, cohort=replace(study.cohort, files={TABLE: []}))
+        taken |= load_samples(of_table, SERIAL, model).blocks
+    return Samples(taken, study.table())
 
 
 def _restricted(name: str, block: Block, study: Study, model: SavedModel | None) -> Block:

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_app.core.arrays import Array, encode_labels, one_hot, safe_divide
+from bids_app.core.arrays import Array, encode_labels, one_hot, ranks, safe_divide
 from bids_app.core.samples import Target
 from bids_app.validation.metrics import Scores
+from bids_app.validation.pipeline import contrast_scores
 
 #: The weight of the scores' plain correlation, which orders permutations whose ranks tie. In a
 #: small study many separate the classes perfectly, but seldom as widely as a real effect does.
 TIE_BREAK = 1e-6
+#: Values that centring has parted by less than this share of their range still tie.
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,9 @@ class _Groups:
         return values - (means if len(self.sizes) == 1 else means[..., self.codes])
 
 
-def ranked_scores(target: Target, scores: Scores) -> Array:
-    """The part ``(k, n, rows)`` of scores ``(n, rows, n_scores)`` that r or the AUC depends on."""
-    if target.numeric:
-        return scores.correlated[None].astype(float)
-    by_class = np.moveaxis(scores.values, -1, 0).astype(float, copy=False)
-    if target.n_scores == 2:
-        return by_class[1:] - by_class[:1]
-    return by_class - by_class.mean(axis=0)
+def ranked_scores(scores: Scores) -> Array:
+    """The contrasts of ``Scores.ranked`` ``(n, rows, n_scores)``, as ``(k, n, rows)``."""
+    return np.moveaxis(contrast_scores(scores.ranked.astype(float, copy=False)), -1, 0)
 
 
 def studentised_correlation(
@@ -79,7 +77,8 @@ def studentised_correlation(
     within, clusters = _Groups.of(strata), _Groups.of(units)
     # Ranked after centring, so that a site or a pair weighs by how far apart its members are.
     centred = within.centre(scores)
-    x, y = within.centre(_ranks(centred)), within.centre(_code_labels(target, labels, within))
+    x = within.centre(ranks(centred, ROUNDING))
+    y = within.centre(_code_labels(target, labels, within))
     products, squares = (x * y).sum(axis=0), (y * y).sum(axis=0)
     total, label_spread = products.sum(axis=1), squares.sum(axis=1)
     residuals = products - safe_divide(total, label_spread)[:, None] * squares
@@ -97,25 +96,9 @@ def studentised_correlation(
 def _code_labels(target: Target, labels: Array, strata: _Groups) -> Array:
     """What each score ``(k, n, rows)`` should rise with. Classes count alike, as in the AUC."""
     if target.numeric:
-        return _ranks(strata.centre(labels[None].astype(float)))
+        return ranks(strata.centre(labels[None].astype(float)), ROUNDING)
     if target.n_scores == 2:
         return labels[None].astype(float)
     members = np.moveaxis(one_hot(labels, target.n_scores), -1, 0)
     weighted = safe_divide(members, members.mean(axis=-1, keepdims=True))
     return weighted - weighted.mean(axis=0)
-
-
-def _ranks(values: Array) -> Array:
-    """Ranks along the last axis. Ties share their mean rank, also where rounding parts them."""
-    order = np.argsort(values, axis=-1)
-    ordered = np.take_along_axis(values, order, axis=-1)
-    places = np.broadcast_to(np.arange(values.shape[-1], dtype=float), values.shape)
-    tied = np.diff(ordered, axis=-1) <= 1e-12 * (ordered[..., -1:] - ordered[..., :1])
-    if tied.any():
-        first, last = places.copy(), places.copy()
-        first[..., 1:][tied], last[..., :-1][tied] = 0, np.inf
-        last = np.minimum.accumulate(last[..., ::-1], axis=-1)[..., ::-1]
-        places = (np.maximum.accumulate(first, axis=-1) + last) / 2
-    ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, order, places, axis=-1)
-    return ranks

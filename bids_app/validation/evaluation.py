@@ -238,7 +238,7 @@ def permutation_statistics(
     for scores in repeats:
         ranked = replace(scores, probabilities=None)
         measured.append(compute_metrics(target, permuted_labels, ranked, sites=table.get("site")))
-        summed = summed + ranked_scores(target, scores)
+        summed = summed + ranked_scores(scores)
     statistics = {
         name: np.mean([metrics[name] for metrics in measured], axis=0)
         for name in measured[0]

@@ -1,10 +1,11 @@
 """Which figure answers a study's question: of which split, and pooled or within sites."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from bids_app.core.arrays import Array, encode_labels, one_hot
+from bids_app.core.arrays import Array, dummies
 from bids_app.reports.verdict import nominal_chance
 from bids_app.study.study import Study
 from bids_app.validation.audit.solver import is_known
@@ -21,8 +22,28 @@ IMBALANCE = 0.25
 TOO_FEW, UNBALANCED = "too few to rely on", "whose classes differ in what was matched"
 
 
-def doubt_about_test_set(study: Study) -> str | None:
-    """Why the test set's result should not lead, if it should not."""
+@dataclass(frozen=True)
+class Headline:
+    """The ``split`` to quote, and the leading metric of each split. ``doubt`` says why the test
+    set's result should not lead, if it should not."""
+
+    split: str
+    metrics: Mapping[str, str]
+    doubt: str | None
+
+    @classmethod
+    def of(cls, study: Study, evaluations: Mapping[str, Evaluation]) -> "Headline":
+        doubt = _doubt_about_test_set(study) if "test" in evaluations else None
+        is_cv = "test" not in evaluations or (doubt and "cv" in evaluations)
+        metrics = {split: _leading_metric(study, split, e) for split, e in evaluations.items()}
+        return cls("cv" if is_cv else "test", metrics, doubt)
+
+    @property
+    def metric(self) -> str:
+        return self.metrics[self.split]
+
+
+def _doubt_about_test_set(study: Study) -> str | None:
     rows, target = study.rows_in("test"), study.target
     labels = study.labels[rows]
     sizes = [len(labels)] if target.numeric else np.bincount(labels, minlength=target.n_scores)
@@ -46,11 +67,7 @@ def _largest_difference(values: Array, labels: Array) -> float:
     """The classes' standardised difference in a number, or in any category's share. It is
     infinite if a class has no values."""
     known = is_known(values)
-    if values.dtype.kind == "f":
-        columns = values[:, None]
-    else:
-        codes = encode_labels(values)
-        columns = one_hot(codes, codes.max() + 1)
+    columns = values[:, None] if values.dtype.kind == "f" else dummies(values)
     by_class = [columns[known & (labels == label)] for label in np.unique(labels)]
     if not all(map(len, by_class)):
         return np.inf
@@ -61,13 +78,7 @@ def _largest_difference(values: Array, labels: Array) -> float:
     return float(np.abs(np.nan_to_num(differences, nan=np.inf)).max())
 
 
-def headline_split(study: Study, evaluations: Mapping[str, Evaluation]) -> str:
-    if len(evaluations) == 1:
-        return next(iter(evaluations))
-    return "cv" if doubt_about_test_set(study) else "test"
-
-
-def headline_metric(study: Study, split: str, evaluation: Evaluation) -> str:
+def _leading_metric(study: Study, split: str, evaluation: Evaluation) -> str:
     """The AUC or r: within sites, if site goes with the target and there is such a figure."""
     metric = ranking_metric(study.target)
     within = evaluation.metrics.get(f"within_site_{metric}")

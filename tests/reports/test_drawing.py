@@ -219,9 +219,8 @@ def test_the_glass_brain_looks_like_nilearns():
     def picture(draw):
         with canvas(600, 300) as drawing:
             draw(drawing.add_axes((0.1, 0.05, 0.8, 0.9)))
-            return np.frombuffer(FigureCanvasAgg(drawing).print_to_buffer()[0], np.uint8).astype(
-                int
-            )
+            pixels, _ = FigureCanvasAgg(drawing).print_to_buffer()
+        return np.frombuffer(pixels, np.uint8).astype(int)
 
     ours, theirs = picture(lambda axes: [*_glass_brain(axes)]), picture(nilearns)
     assert np.abs(ours - theirs).sum() < 0.02 * (255 - theirs).sum()

@@ -73,7 +73,7 @@ def test_the_order_of_three_classes_does_not_matter():
     labels = rng.choice(3, (1, 30), p=[0.6, 0.2, 0.2])
     values = rng.normal(size=(1, 30, 3)) + np.eye(3)[labels]
     found = [
-        studentised_correlation(target, own, ranked_scores(target, Scores(scores)), 0 * rows, rows)
+        studentised_correlation(target, own, ranked_scores(Scores(scores)), 0 * rows, rows)
         for own, scores in ((labels, values), (2 - labels, values[..., ::-1]))
     ]
     assert found[0] == pytest.approx(found[1]) and found[0] > 0.3

@@ -41,6 +41,7 @@ from bids_app.study.sites import with_site
 from bids_app.validation.audit.explanation import audit_study
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import evaluate_test_set
+from bids_app.validation.headline import Headline
 
 
 def external_cohort(given: Settings) -> Cohort:
@@ -83,9 +84,10 @@ class ExternalValidation(Analysis):
         baseline = np.array([model.training["mean"]])
         count = permutations_for(problem, settings)
         test = evaluate_test_set(problem, applied.prediction, baseline, count)
+        headline = Headline.of(study, {"test": test})
 
         findings = describe_study(study, samples)
-        findings.add(describe_validation(study, {"test": test}))
+        findings.add(describe_validation(study, {"test": test}, headline))
         findings.warnings += other_sessions(model, cohort)
         findings.add(export_features(study, samples, applied.pipeline, model.fitted))
         if is_stacked(problem):
@@ -94,7 +96,7 @@ class ExternalValidation(Analysis):
             )
         if settings.harmonize != "none":
             findings.add(describe_sites(applied.unseen_sites))
-        findings.add(audit_study(study, samples, {"test": test}))
+        findings.add(audit_study(study, samples, {"test": test}, headline))
         pairs = zip(study.rows["participant_id"], applied.unusual, strict=True)
         unusual = {subject: reason for subject, reason in pairs if reason}
         seen = _training_subjects(model, self.folder, cohort)

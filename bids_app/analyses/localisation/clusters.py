@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.analyses.localisation.associations import Association
-from bids_app.analyses.localisation.regions import voxel_names
+from bids_app.analyses.localisation.regions import region_columns
 from bids_app.core.arrays import Array
 from bids_app.core.columns import Voxels
 from bids_app.inputs.anatomy import Anatomy
@@ -41,7 +41,7 @@ def find_clusters(
     """
     voxels = tested.columns
     assert isinstance(voxels, Voxels)
-    places, regions, size = voxels.coordinates, voxel_names(names, voxels), np.abs(height)
+    places, regions, size = voxels.coordinates, _voxel_names(names, voxels), np.abs(height)
     numbers, is_peak = _label(voxels, height)
     volume = voxels.grid.spacing.prod()
 
@@ -80,6 +80,16 @@ def find_clusters(
                 by_region.setdefault(row["region"] or peak, identity | row)
         peaks += by_region.values()
     return pd.DataFrame(clusters), pd.DataFrame(peaks)
+
+
+def _voxel_names(source: Anatomy | Atlas | None, voxels: Voxels) -> Array:
+    """The name of each voxel's region, or "" if it lies in none."""
+    if isinstance(source, Anatomy):
+        return source.names_of(voxels)
+    names = np.full(len(voxels), "", dtype=object)
+    for name, columns in region_columns(source, voxels).items() if source else ():
+        names[columns] = name
+    return names
 
 
 def _label(voxels: Voxels, height: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.analyses.localisation.associations import correlation_pipeline
-from bids_app.analyses.localisation.regions import called, region_columns, voxel_names
+from bids_app.analyses.localisation.regions import called, region_columns
 from bids_app.analyses.localisation.sections import Lesions
 from bids_app.analyses.outcome import StudyOutcome
 from bids_app.core.arrays import Array, inner_products, mean_diagonal
@@ -162,7 +162,7 @@ def _members(block: Block, settings: Settings) -> tuple[str, dict[str, Array]]:
         members = region_columns(atlas, columns)
         networks = dict(zip(atlas.regions, atlas.networks, strict=False))
     elif anatomy := load_anatomy(columns.grid.space):
-        names = voxel_names(anatomy, columns)
+        names = anatomy.names_of(columns)
         members = pd.Series(names).groupby(names).indices
         members.pop("", None)
     else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bids_app.core.arrays import Array
 from bids_app.core.columns import ANY_MNI, Grayordinates, Voxels
-from bids_app.inputs.anatomy import Anatomy, load_anatomy
+from bids_app.inputs.anatomy import load_anatomy
 from bids_app.inputs.atlases import Atlas
 
 
@@ -40,18 +40,3 @@ def region_columns(atlas: Atlas, voxels: Voxels) -> dict[str, Array]:
     by_region = (np.sort(column_of[members]) for members in atlas.members(voxels.grid))
     named = zip(atlas.regions, by_region, strict=True)
     return {name: columns[columns >= 0] for name, columns in named if (columns >= 0).any()}
-
-
-def voxel_names(source: Anatomy | Atlas | None, voxels: Voxels) -> Array:
-    """The name of each voxel's region, or "" if it lies in none."""
-    names = np.full(len(voxels), "", dtype=object)
-    if isinstance(source, Anatomy):
-        to_voxels = np.linalg.inv(source.grid.affine)
-        places = np.rint(voxels.coordinates @ to_voxels[:3, :3].T + to_voxels[:3, 3])
-        inside = ((places >= 0) & (places < source.grid.shape)).all(axis=1)
-        labels = source.labels[tuple(places[inside].astype(int).T)]
-        names[inside] = np.array(source.names, dtype=object)[labels]
-    elif source:
-        for name, columns in region_columns(source, voxels).items():
-            names[columns] = name
-    return names

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bids_app.core.arrays import Array, encode_labels, gen_slices, one_hot, reciprocal
+from bids_app.core.arrays import Array, encode_labels, gen_slices, one_hot, ranks, reciprocal
 from bids_app.core.samples import Target
 
 VALUES_AT_ONCE = 2**18
@@ -86,8 +86,7 @@ def code_labels(target: Target, labels: Array) -> Array:
     """Labels ``(rows,)`` as regressors ``(rows, contrasts)``: a number's ranks, the second of two
     classes, or each of more classes against the rest."""
     if target.numeric:
-        ends = (np.searchsorted(np.sort(labels), labels, side) for side in ("left", "right"))
-        return (np.add(*ends)[:, None] - len(labels)) / 2
+        return ranks(labels)[:, None] - (len(labels) - 1) / 2
     members = one_hot(labels, target.n_scores)
     return members[:, 1:] if target.n_scores == 2 else members
 

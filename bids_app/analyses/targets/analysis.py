@@ -149,9 +149,9 @@ def _conclude(outcome: StudyOutcome, table: Evaluation | None, is_described: boo
         test = evaluate_test_set(tested, prediction, problem.labels, 0)
         outcome = replace(outcome, test=test)
         held_back = replace(tested, samples=Samples({}, tested.samples.table))
-        if table:
-            gains["test"] = gain_in_test_set(tested, test, problem.labels, 0)
     brain = brain_outcome(outcome)
+    if table and outcome.test and brain.test:
+        gains["test"] = gain_in_test_set(tested, outcome.test, brain.test, problem.labels, 0)
     if table:
         gains["cv"] = measure_gain(problem, outcome.cv, table, brain.cv)
     return TargetOutcome(

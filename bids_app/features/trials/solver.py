@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_app.core.arrays import Array, encode_labels, one_hot
+from bids_app.core.arrays import Array, dummies, encode_labels, one_hot
 from bids_app.features.design import Design
 
 
@@ -28,7 +28,7 @@ def trial_filters(regressors: Array, trial_types: Array, nuisance: Design, metho
         filters = np.linalg.pinv(cleaned, rcond=1e-7)
     else:
         codes = encode_labels(trial_types)
-        sums = cleaned @ one_hot(codes, codes.max() + 1)
+        sums = cleaned @ dummies(trial_types)
         filters = np.empty(cleaned.T.shape)
         for trial, column in enumerate(cleaned.T):
             model = np.column_stack([column, sums])

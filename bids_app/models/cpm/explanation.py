@@ -16,7 +16,6 @@ from bids_app.models.cpm.learner import SINGLE_NETWORKS, contrasted_classes
 from bids_app.reports.wording import METRICS, estimate
 from bids_app.settings.model import Settings
 from bids_app.validation.evaluation import evaluate_part, evaluate_test_set
-from bids_app.validation.headline import headline_metric
 from bids_app.validation.intervals import interval_columns
 from bids_app.validation.metrics import ranking_metric
 
@@ -144,7 +143,7 @@ def _performance(outcome: StudyOutcome, section: CpmNetworks) -> dict[tuple[str,
 def _sentences(
     outcome: StudyOutcome, section: CpmNetworks, performance: dict[tuple[str, str], Metrics]
 ) -> Iterator[str]:
-    metric = headline_metric(outcome.study, "cv", outcome.cv)
+    metric = outcome.headline.metrics["cv"]
     for name, size in section.sizes.items():
         sentence = f"The {name} network has {counted(size.edges, 'edge')} in the final model"
         if size.empty_folds:

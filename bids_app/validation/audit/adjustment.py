@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bids_app.core.arrays import Array, encode_labels, one_hot, safe_divide
+from bids_app.core.arrays import Array, dummies, one_hot, safe_divide
 from bids_app.core.findings import Estimate
 from bids_app.core.samples import Target
 from bids_app.validation.added_value import partial_association, principal_components
@@ -36,8 +36,7 @@ def confounder_terms(confounders: Sequence[Array]) -> Array:
 
 def _terms(values: Array, degree: int) -> Array:
     if values.dtype.kind != "f":
-        codes = encode_labels(values)
-        return one_hot(codes, codes.max() + 1)
+        return dummies(values)
     known = is_known(values)
     terms = values[known, None] - np.median(values[known])
     terms = safe_divide(terms, np.abs(terms).max()) ** np.arange(1, min(degree, 2) + 1)

@@ -36,7 +36,7 @@ from bids_app.validation.audit.verdicts import (
 )
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.exchangeability import varies_within
-from bids_app.validation.headline import headline_metric, headline_split
+from bids_app.validation.headline import Headline
 from bids_app.validation.intervals import SHARED_TRAINING, bootstrap_metrics, compare_scores
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.splits import Split
@@ -73,7 +73,9 @@ class Audit(MetricsSection):
     parts: "dict[str, Audit] | None" = None
 
 
-def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evaluation]) -> Findings:
+def audit_study(
+    study: Study, samples: Samples, evaluations: Mapping[str, Evaluation], headline: Headline
+) -> Findings:
     """Audit the first of the ``evaluations``, which are by split: cv, test or both."""
     split, evaluation = next(iter(evaluations.items()))
     confounders = find_confounders(study, samples)
@@ -108,7 +110,7 @@ def audit_study(study: Study, samples: Samples, evaluations: Mapping[str, Evalua
         )
     findings.summary.append(_overview(study, audit))
     if audit.flagged:
-        conclusion = _conclude(study, audit, evaluations)
+        conclusion = _conclude(study, audit, evaluations[headline.split].metrics, headline)
         audit = replace(audit, conclusion=conclusion)
         sentences = findings.warnings if conclusion.is_threat else findings.summary
         sentences.append(
@@ -247,15 +249,15 @@ def _overview(study: Study, audit: Audit) -> str:
     return " ".join(sentences)
 
 
-def _conclude(study: Study, audit: Audit, evaluations: Mapping[str, Evaluation]) -> Conclusion:
+def _conclude(study: Study, audit: Audit, metrics: Metrics, headline: Headline) -> Conclusion:
     assert audit.metric and audit.adjusted
-    split, metric = headline_split(study, evaluations), audit.metric
+    split, metric = headline.split, audit.metric
     adjusted = audit.test["adjusted"][metric] if audit.test and split == "test" else audit.adjusted
-    metrics = evaluations[split].metrics
-    headline = metrics[headline_metric(study, split, evaluations[split])]
     site = study.cohort.settings.site
     only_site = site is not None and list(audit.flagged) == [study.cohort.phenotypes.column(site)]
-    return Conclusion.of(split, metric, metrics[metric], headline, adjusted, only_site)
+    return Conclusion.of(
+        split, metric, metrics[metric], metrics[headline.metric], adjusted, only_site
+    )
 
 
 def _concern(study: Study, audit: Audit, flagged: Mapping[str, Confounder]) -> str:

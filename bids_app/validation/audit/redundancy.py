@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from bids_app.core.arrays import Array
+from bids_app.core.arrays import Array, ranks
 from bids_app.core.labels import split_words
 from bids_app.inputs.vocabulary import meaning_of, telling_words
 from bids_app.study.study import Study
@@ -90,8 +90,7 @@ def _correlation(first: Array, second: Array) -> float:
     both = np.isfinite(first) & np.isfinite(second)
     if both.sum() < MIN_ROWS or not (np.ptp(first[both]) and np.ptp(second[both])):
         return 0.0
-    ranks = [pd.Series(values[both]).rank() for values in (first, second)]
-    return abs(float(np.corrcoef(ranks)[0, 1]))
+    return abs(float(np.corrcoef(ranks(first[both]), ranks(second[both]))[0, 1]))
 
 
 def _are_all(pattern: re.Pattern[str], levels: list[str]) -> bool:

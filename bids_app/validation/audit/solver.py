@@ -9,9 +9,17 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from bids_app.core.arrays import Array, encode_labels, gen_slices, one_hot, safe_divide, softmax
+from bids_app.core.arrays import (
+    Array,
+    dummies,
+    encode_labels,
+    gen_slices,
+    one_hot,
+    ranks,
+    safe_divide,
+    softmax,
+)
 from bids_app.core.samples import Target
 from bids_app.models.calibration import balanced_weights
 from bids_app.models.covariates import encode_design, standardisation
@@ -40,7 +48,7 @@ def is_known(values: Array) -> Array:
 
 def _uniform_ranks(values: Array) -> Array:
     """Ranks scaled to lie between 0 and 1."""
-    return (pd.Series(values).rank().to_numpy() - 0.5) / len(values)
+    return (ranks(values) + 0.5) / len(values)
 
 
 def association_p(
@@ -101,8 +109,7 @@ def _variance_p(responses: Array, confounder: Array, orders: Array) -> float:
 
 def _trend_and_curve(values: Array) -> Array:
     """The ranks' linear and quadratic terms ``(2, rows)``, the second down-weighted."""
-    ranks = _uniform_ranks(values)
-    basis, triangle = np.linalg.qr(ranks[:, None] ** np.arange(3))
+    basis, triangle = np.linalg.qr(_uniform_ranks(values)[:, None] ** np.arange(3))
     # Two distinct values have no curve.
     return basis.T[1:] * (np.abs(triangle.diagonal()[1:, None]) > 1e-9) * [[1], [CURVE_WEIGHT**0.5]]
 
@@ -124,7 +131,7 @@ def _cpt_orders(labels: Array, confounder: Array, rng: np.random.Generator) -> A
             return (slopes[first] - slopes[second])[:, None] * (values[offered] - values[held])
     else:
         numbers = encode_labels(confounder)
-        logits = _multinomial_logits(basis, one_hot(numbers, numbers.max() + 1))
+        logits = _multinomial_logits(basis, dummies(confounder))
 
         def log_odds(first: Array, second: Array, held: Array, offered: Array) -> Array:
             gaps, pair = logits[first] - logits[second], np.arange(len(first))[:, None]
