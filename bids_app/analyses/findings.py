@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.clinical.findings import describe_clinical_use
-from bids_app.analyses.clinical.forced_choice import with_forced_choice
-from bids_app.analyses.clinical.rates import CALL_COLUMNS, calls
+from bids_app.analyses.clinical.decision import describe_decision_curve
+from bids_app.analyses.clinical.forced_choice import describe_uncounted_pairs, with_forced_choice
+from bids_app.analyses.clinical.rates import CALL_COLUMNS, calls, describe_operating_points
 from bids_app.analyses.design_findings import (
     count_few_permutations,
     describe_few_permutations,
@@ -41,10 +41,10 @@ from bids_app.core.findings import (
 )
 from bids_app.core.learning import Prediction
 from bids_app.core.samples import COVARIATE, TABLE, Samples, Target
+from bids_app.inputs.roots import SIMULATED, is_simulated
 from bids_app.reports.verdict import nominal_chance, verdict_in_words
 from bids_app.reports.wording import METRICS, estimate, left_out_in_words, series, whole_counts
 from bids_app.settings.model import Settings
-from bids_app.simulate.marker import SIMULATED, is_simulated
 from bids_app.study.cohort import Cohort
 from bids_app.study.design import SampleKind
 from bids_app.study.screening import GROSSLY_OFF
@@ -303,7 +303,20 @@ def describe_validation(
     findings.add(
         describe_prevalence(study.cohort.settings, target, evaluations[headline.split].metrics)
     )
-    findings.add(describe_clinical_use(study, evaluations, performance))
+    findings.add(_describe_clinical_use(study, evaluations, performance))
+    return findings
+
+
+def _describe_clinical_use(
+    study: Study, evaluations: Mapping[str, Evaluation], performance: Performance
+) -> Findings:
+    headline = performance.headline
+    where = "cross-validation" if headline == "cv" else "test set"
+    if (performance.headline_metric or "").startswith("within_site"):
+        where += ", over all sites"  # Unlike the headline, these figures gain from site.
+    findings = describe_decision_curve(study, evaluations, performance, where)
+    findings.add(describe_operating_points(study, evaluations, headline, where))
+    findings.add(describe_uncounted_pairs(study, headline, evaluations[headline]))
     return findings
 
 

@@ -2,12 +2,20 @@
 
 import re
 import shlex
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from bids_app.core.errors import CannotWriteError, MissingInputError, UsageError, join_names
+from bids_app.core.errors import (
+    CannotWriteError,
+    ExpectedError,
+    MissingInputError,
+    UsageError,
+    join_names,
+)
+from bids_app.inputs.files import read_json
 from bids_app.outputs.dataset import is_fmripredict_dataset
-from bids_app.outputs.names import PREPROCESSED_SERIES, subject_files
+from bids_app.outputs.names import DESCRIPTION, PREPROCESSED_SERIES, subject_files
 from bids_app.settings.model import Settings
 
 _PREPROCESSED = re.compile(rf"{PREPROCESSED_SERIES}|[-_]confounds[._]")
@@ -15,6 +23,8 @@ _PREPROCESSED = re.compile(rf"{PREPROCESSED_SERIES}|[-_]confounds[._]")
 _MINIMAL = re.compile(r"_desc-(hmc|coreg)_(boldref|xfm)\.")
 #: More than one, as the first subject's preprocessing may have failed.
 _SUBJECTS_TO_INSPECT = 5
+#: The name of every dataset that we simulate, so that each page can say what it is.
+SIMULATED = "Simulated cohort"
 
 
 def raw_root(bids_dir: Path) -> Path:
@@ -97,3 +107,9 @@ def _has_files(root: Path, pattern: re.Pattern[str]) -> bool:
     by_subject = (list(subject_files(root, folder.name[4:])) for folder in root.glob("sub-*/"))
     inspected = islice(filter(None, by_subject), _SUBJECTS_TO_INSPECT)
     return any(pattern.search(path.name) for paths in inspected for path in paths)
+
+
+def is_simulated(root: Path) -> bool:
+    with suppress(ExpectedError):
+        return read_json(root / DESCRIPTION).get("Name") == SIMULATED
+    return False

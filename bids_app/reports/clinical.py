@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bids_app.analyses.clinical.decision import range_in_words
-from bids_app.analyses.clinical.sections import AtSpecificity, DecisionCurve
+from bids_app.analyses.clinical.decision import DecisionCurve, range_in_words
+from bids_app.analyses.clinical.rates import AtSpecificity
 from bids_app.reports import charts
 from bids_app.reports.charts import Curve
 from bids_app.reports.figure import HALF

@@ -9,6 +9,7 @@ import pandas as pd
 from bids_app.analyses.comparison import Comparisons
 from bids_app.core.errors import counted
 from bids_app.core.findings import as_builtin
+from bids_app.inputs.roots import SIMULATED
 from bids_app.outputs.atomic import write_text
 from bids_app.outputs.names import (
     CITATION_FILES,
@@ -17,15 +18,19 @@ from bids_app.outputs.names import (
     report_path,
 )
 from bids_app.outputs.records import Record
-from bids_app.reports import opening
+from bids_app.reports import charts, opening
+from bids_app.reports.charts import Curve, ForestRow
 from bids_app.reports.cohort_quality import cohort_quality
-from bids_app.reports.group_figures import Analyses, accuracies, against_k
+from bids_app.reports.figure import WHOLE
 from bids_app.reports.page import Block, Link, Page, Section, build
+from bids_app.reports.panels import panels
+from bids_app.reports.plain_words import explain_terms
+from bids_app.reports.robustness import interval_curve
 from bids_app.reports.tables import frame_table, link_to
-from bids_app.reports.terms import explain_terms
 from bids_app.reports.wording import capital, estimate, metric_name, series
 from bids_app.reports.written import SPLITS, Results
-from bids_app.simulate.marker import SIMULATED
+
+Analyses = Mapping[str, Results]
 
 
 def write_group_page(
@@ -33,7 +38,7 @@ def write_group_page(
 ) -> None:
     """``records`` are by subject label."""
     page, path = Results(output_dir, []), output_dir / GROUP_PAGE
-    builders = (_side_by_side, accuracies, _differences, against_k)
+    builders = (_side_by_side, _accuracies, _differences, _against_k)
     compared = (partial(builder, analyses=analyses) for builder in builders)
     sections = [
         Section("Analyses", build(page, *compared)),
@@ -97,3 +102,43 @@ def _differences(page: Results, analyses: Analyses) -> Iterator[Block]:
         table = table.replace({"analysis": titles, "against": titles})
         caption = "The first minus the second. The test allows for overlapping training sets."
         yield frame_table("Differences on identical folds", caption, table)
+
+
+def _accuracies(page: Results, analyses: Analyses) -> Iterator[Block]:
+    """A chart for each metric and level of chance."""
+    by_metric: dict[tuple[str, float | None], list[ForestRow]] = {}
+    for results in analyses.values():
+        for part in [] if results.n_trained_on else results.parts:
+            metric, label = (
+                part.headline_metric,
+                ": ".join(filter(None, [results.title, part.label])),
+            )
+            by_metric.setdefault((metric, part.chance(metric)), []).extend(
+                ForestRow(label, metrics[metric].value, metrics[metric].ci, SPLITS[split])
+                for split, metrics in part.splits.items()
+                if metric in metrics
+            )
+    with panels() as sheet:
+        for (metric, chance), estimates in by_metric.items():
+            charts.forest(sheet.add(0.8 * WHOLE), estimates, capital(metric_name(metric)), chance)
+    if by_metric:
+        yield sheet.figure("analyses", "Accuracy", "Bars are 95% intervals.")
+
+
+def _against_k(page: Results, analyses: Analyses) -> Iterator[Block]:
+    curves = {}
+    for results in analyses.values():
+        parts = results.parts
+        if len(parts) == 1 and len(parts[0].classes) == 2 and results.find("table", suffix="topk"):
+            table = results.table("topk")
+            of_model = (table["model"] == parts[0].study.model) & (
+                table["metric"] == "balanced_accuracy"
+            )
+            curve = interval_curve(table[of_model], "k")
+            curves[results.title] = Curve(curve.x, curve.y)
+    if len(curves) > 1:
+        with panels() as sheet:
+            panel = sheet.add(0.8 * WHOLE)
+            charts.curves(panel, curves, "Features kept (k)", "Balanced accuracy", 0.5, log=True)
+        caption = "Each analysis's page has the intervals."
+        yield sheet.figure("top-k", "Accuracy against the number of features", caption)

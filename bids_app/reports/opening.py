@@ -18,7 +18,6 @@ from bids_app.analyses.targets import wording as targets_wording
 from bids_app.analyses.timeseries.sections import GroupDecoding
 from bids_app.core.errors import counted, join_names
 from bids_app.reports import plain_words
-from bids_app.reports.terms import explain_terms
 from bids_app.reports.verdict import Verdict, is_significant, verdict_in_words
 from bids_app.reports.wording import (
     CONFOUNDER_KINDS,
@@ -56,7 +55,7 @@ def opening(results: Results) -> dict[str, str]:
         "Statistics": "" if results.kind is AnalysisKind.DECOMPOSITION else answer(results),
         "Threats": threats(results),
     }
-    rows["Terms"] = explain_terms(" ".join(rows.values()))
+    rows["Terms"] = plain_words.explain_terms(" ".join(rows.values()))
     return {label: results.in_its_terms(words) for label, words in rows.items() if words}
 
 

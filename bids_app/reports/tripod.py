@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bids_app import registry
-from bids_app.analyses.clinical.sections import AtSpecificity, DecisionCurve
+from bids_app.analyses.clinical.decision import DecisionCurve
+from bids_app.analyses.clinical.rates import AtSpecificity
 from bids_app.analyses.sections import AppliedModel, Question
 from bids_app.analyses.targets.sections import ManyTargets
 from bids_app.core.errors import counted, join_names

@@ -27,6 +27,7 @@ from bids_app.core.errors import ExpectedError
 from bids_app.core.findings import Estimate, Messages, Metrics, MetricsSection
 from bids_app.core.progress import log
 from bids_app.inputs.files import read_json
+from bids_app.inputs.roots import SIMULATED
 from bids_app.outputs.names import (
     CIFTI,
     FORMAT_1_SETTINGS,
@@ -41,7 +42,6 @@ from bids_app.outputs.records import Record, read_record
 from bids_app.reports.titles import describe, tell_apart
 from bids_app.reports.verdict import Verdict, judge
 from bids_app.settings.model import ANALYSIS_SETTINGS, Settings
-from bids_app.simulate.marker import SIMULATED
 from bids_app.study.design import AnalysisKind, analysis_kind
 
 AnySection = TypeVar("AnySection", bound=MetricsSection)

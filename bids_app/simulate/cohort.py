@@ -10,10 +10,10 @@ import pandas as pd
 from bids_app.core.arrays import Array
 from bids_app.core.parallel import SERIAL, Workers
 from bids_app.features.design import responses
+from bids_app.inputs.roots import SIMULATED
 from bids_app.outputs.atomic import write_json, write_text
 from bids_app.outputs.names import sidecar_of
 from bids_app.simulate.brain import NETWORKS, SPACE, Brain, make_brain
-from bids_app.simulate.marker import SIMULATED
 from bids_app.simulate.signals import (
     autocorrelated,
     percent_signal,

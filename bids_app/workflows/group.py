@@ -18,7 +18,6 @@ from bids_app.analyses.naming import (
 from bids_app.analyses.outcome import Analysis, Result
 from bids_app.analyses.predict import StandardAnalysis
 from bids_app.analyses.sections import Origin
-from bids_app.analyses.targets.options import check_options
 from bids_app.core.errors import counted
 from bids_app.core.findings import Findings, Messages
 from bids_app.core.labels import to_label
@@ -48,6 +47,8 @@ def run_group_level(analyses: Sequence[Settings], workers: Workers) -> int:
     for settings in analyses:
         check_settings(settings)
         if settings.targets:
+            from bids_app.analyses.targets.studies import check_options
+
             check_options(settings)
     cohorts = _with_common_subjects([_cohort(settings) for settings in analyses])
     sources = [

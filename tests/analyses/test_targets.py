@@ -13,8 +13,7 @@ from sklearn.preprocessing import KernelCenterer
 from benchmarks.cohorts import write_region_series
 from bids_app import registry
 from bids_app.analyses.targets.findings import model_folders
-from bids_app.analyses.targets.folds import SharedFolds, TargetProblem, _Refitted
-from bids_app.analyses.targets.significance import permute_targets
+from bids_app.analyses.targets.folds import SharedFolds, TargetProblem, _Refitted, permute_targets
 from bids_app.cli import main
 from bids_app.core.parallel import SERIAL
 from bids_app.core.samples import Samples, Target

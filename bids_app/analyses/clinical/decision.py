@@ -1,16 +1,15 @@
 """The decision curve (Vickers and Elkin, 2006) at the prevalence that the user gave."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bids_app.analyses.clinical.rates import has_both_classes, rates
-from bids_app.analyses.clinical.sections import DecisionCurve
 from bids_app.analyses.sections import Performance
 from bids_app.core.arrays import Array
-from bids_app.core.findings import Findings, ResultTable
+from bids_app.core.findings import Findings, MetricsSection, ResultTable
 from bids_app.reports.verdict import Verdict, judge, nominal_chance
 from bids_app.study.study import Study
 from bids_app.study.targets import at_prevalence, priors
@@ -23,6 +22,17 @@ COLUMNS = {
     "treat_all": "The net benefit of treating everybody.",
     "treat_none": "The net benefit of treating nobody.",
 }
+
+
+@dataclass(frozen=True)
+class DecisionCurve(MetricsSection):
+    """By split, the longest range of threshold probabilities in which the whole interval of the
+    net benefit is above treating all and treating none. None if there is no such threshold, or if
+    the model was not shown to be better than chance."""
+
+    key = "decision"
+    prevalence: float
+    beats_both: dict[str, tuple[float, float] | None]
 
 
 def threshold_grid(prevalence: float) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bids_app.analyses.clinical.rates import estimate_shares
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Findings
 from bids_app.study.design import SampleKind
@@ -11,7 +12,6 @@ from bids_app.study.study import Study
 from bids_app.validation.evaluation import Evaluation
 from bids_app.validation.metrics import ranking_metric
 from bids_app.validation.pipeline import contrast_scores
-from bids_app.validation.proportions import estimate_shares
 
 METRIC = "forced_choice"
 

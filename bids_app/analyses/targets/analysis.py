@@ -19,10 +19,13 @@ from bids_app.analyses.outcome import Analysis, Result, StudyOutcome
 from bids_app.analyses.parts import working_on
 from bids_app.analyses.predict import build_problem
 from bids_app.analyses.saving import saved_model
-from bids_app.analyses.targets.audit import screen_confounders
 from bids_app.analyses.targets.findings import TargetOutcome, describe_targets, model_folders
-from bids_app.analyses.targets.folds import SharedFolds, TargetProblem, with_same_rows
-from bids_app.analyses.targets.significance import permute_targets
+from bids_app.analyses.targets.folds import (
+    SharedFolds,
+    TargetProblem,
+    permute_targets,
+    with_same_rows,
+)
 from bids_app.analyses.targets.studies import TargetStudies, TargetStudy
 from bids_app.core.arrays import Array
 from bids_app.core.errors import counted, join_names
@@ -34,6 +37,9 @@ from bids_app.core.samples import TABLE, Samples
 from bids_app.outputs.saved_model import saved_form
 from bids_app.study.cohort import Cohort
 from bids_app.validation.assembly import build_learner
+from bids_app.validation.audit.confounders import find_confounders
+from bids_app.validation.audit.solver import predict_from_confounders
+from bids_app.validation.audit.verdicts import ConfounderTest, judge_confounders
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import (
     Evaluation,
@@ -43,6 +49,7 @@ from bids_app.validation.evaluation import (
     with_null,
     workers_for_folds,
 )
+from bids_app.validation.metrics import Scores
 from bids_app.validation.permutation import NullDistribution
 
 
@@ -160,7 +167,7 @@ def _conclude(outcome: StudyOutcome, table: Evaluation | None, is_described: boo
         test=outcome.test,
         held_back=held_back,
         gains=gains,
-        audit=screen_confounders(brain),
+        audit=_screen_confounders(brain),
         model=saved_model(outcome),
         described=_describe_method(outcome, brain) if is_described else None,
     )
@@ -190,3 +197,18 @@ def _with_test_p(outcomes: Sequence[TargetOutcome], requested: int | None) -> li
     for (number, _, test), null in zip(tested, nulls, strict=True):
         outcomes[number] = replace(outcomes[number], test=with_null(test, null))
     return outcomes
+
+
+def _screen_confounders(outcome: StudyOutcome) -> dict[str, ConfounderTest]:
+    """The flags of a full audit, without its other figures. Only the confounders that are related
+    to the target are examined further."""
+    study, problem = outcome.study, outcome.problem
+    confounders, rows = find_confounders(study, outcome.samples), study.rows_in("cv")
+    confounders = {name: replace(c, values=c.values[rows]) for name, c in confounders.items()}
+
+    def alone(name: str) -> Scores:
+        own = {name: confounders[name].values}
+        return predict_from_confounders(study.target, problem.labels, own, problem.splits).single[0]
+
+    table, scores = problem.samples.table, outcome.cv.scores
+    return judge_confounders(study, problem.labels, table, confounders, scores, alone, screen=True)

@@ -1,14 +1,15 @@
-"""Cross-validation of many targets on folds that are prepared once.
+"""Cross-validation and permutation tests of many targets, on folds that are prepared once.
 
 A fold's steps see no label, so they are fitted on all its training rows. A target then uses the
 rows that have it, centred and adjusted again on those that train it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -27,11 +28,21 @@ from bids_app.validation.cross_validation import (
 from bids_app.validation.evaluation import KEPT_VALUES, ranking_statistics, workers_for_folds
 from bids_app.validation.metrics import Scores
 from bids_app.validation.nested import refitted_pipeline
+from bids_app.validation.permutation import (
+    NullDistribution,
+    choose_n_permutations,
+    separate_tests,
+)
 from bids_app.validation.pipeline import compress
 from bids_app.validation.splits import Split
 
 #: Targets are permuted together while their labels hold fewer values than this.
 LABELS_AT_ONCE = 10**7
+#: A target may get this many permutations for each that there is. A sole real effect can then
+#: reach a corrected p of 0.02.
+RESOLUTION = 50
+#: The undecided targets share this many permutations for each target that there is.
+SHARE = 200
 
 
 @dataclass(frozen=True)
@@ -181,3 +192,35 @@ def with_same_rows(rows: Mapping[int, Array]) -> list[list[int]]:
     for number, own in rows.items():
         groups[own.tobytes()].append(number)
     return list(groups.values())
+
+
+def permute_targets(
+    problems: Sequence[Problem],
+    statistics_of: Callable[[range, Sequence[int]], Sequence[dict[str, Array]]],
+    requested: int | None,
+    cost: float = 0.0,
+    **options: Any,
+) -> list[NullDistribution]:
+    """Test each problem; its null distribution is empty if it cannot be permuted.
+
+    ``statistics_of`` gives a batch's statistics for the problems with these numbers. ``requested``
+    is ``--permutations``, and ``cost`` that of one permutation, as ``choose_n_permutations`` takes
+    it. ``options`` are those of ``permutation_test``.
+    """
+    nulls = [NullDistribution(sequential=True)] * len(problems)
+    tested = [n for n, p in enumerate(problems) if p.plan.can_permute(p.samples.table, p.labels)]
+    most, budget = choose_n_permutations(requested, cost), float("inf")
+    if not most or not tested:
+        return nulls
+    if requested is None:
+        # Up to ten targets all get as many as they would alone.
+        budget = max(10 * most, min(SHARE, most) * len(tested))
+        most = max(most, RESOLUTION * len(tested))
+
+    def of_tested(batch: range, chosen: Sequence[int]) -> Sequence[dict[str, Array]]:
+        return statistics_of(batch, [tested[place] for place in chosen])
+
+    found = separate_tests(of_tested, len(tested), most, budget, **options)
+    for number, null in zip(tested, found, strict=True):
+        nulls[number] = null
+    return nulls

@@ -21,8 +21,7 @@ from bids_app.validation.audit.adjustment import (
     confounder_terms,
     with_brain,
 )
-from bids_app.validation.audit.advice import remedies
-from bids_app.validation.audit.conclusion import Conclusion, Remainder
+from bids_app.validation.audit.conclusion import Conclusion, Remainder, remedies
 from bids_app.validation.audit.confounders import Confounder, find_confounders, motion_in_edges
 from bids_app.validation.audit.differences import other_differences
 from bids_app.validation.audit.redundancy import TargetColumn
