@@ -131,7 +131,7 @@ def test_edges_join_their_named_regions_and_networks_are_sorted(tmp_path):
     brain = blocks["connectome-pattern"]
     assert "1 Insula 2 Motor 3 Cuneus 4 Net_7 (near the right putamen)" in texts(brain)
     from_above = brain.drawing.axes[-1]
-    (lines,) = from_above.collections
+    _outline, lines = from_above.collections
     assert not from_above.xaxis_inverted()
     assert np.array(lines.get_segments()).tolist() == [[[8, -82], [24, 2]], [[-38, 18], [40, -20]]]
     assert [red > blue for red, _, blue, _ in lines.get_colors()] == [True, False]
@@ -163,7 +163,7 @@ def test_what_is_significant_is_coloured_by_its_t_and_not_by_the_pattern(tmp_pat
         "contrast\tregion_1\tregion_2\tpattern\tt\tp_fwe\nconnectivity\tInsula\tMotor\t-2\t6\t0.01\n"
     )
     brain = drawn(maps.edge_maps, results_in(tmp_path))["connectome-pattern"]
-    ((red, _, blue, _),) = brain.drawing.axes[-1].collections[0].get_colors()
+    ((red, _, blue, _),) = brain.drawing.axes[-1].collections[-1].get_colors()
     assert red > blue
 
 
