@@ -23,8 +23,6 @@ from bids_app.models.covariates import (
 #: Of ComBat's empirical Bayes iteration.
 MAX_ITERATIONS, TOLERANCE = 100, 1e-5
 VALUES_IN_CACHE = 100_000
-#: The name of the step with which a learner scales voxels.
-VOXEL_SCALE = "voxel scale"
 
 
 @dataclass(frozen=True)

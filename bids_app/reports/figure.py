@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote
@@ -28,11 +28,8 @@ import matplotlib.figure
 import matplotlib.style
 import pandas as pd
 from markupsafe import Markup, escape
-from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.textpath import text_to_path
 
 from bids_app.outputs.atomic import write_bytes, write_text
 from bids_app.outputs.writer import as_tsv
@@ -121,80 +118,18 @@ def styled() -> Iterator[None]:
                 gc.enable()
 
 
-@lru_cache(maxsize=4096)
-def text_size(words: str, font: FontProperties) -> tuple[float, float, float]:
-    """The width, height and descent of a line, in points."""
-    return text_to_path.get_text_width_height_descent(words, font, False)
-
-
-class _Renderer(RendererSVG):
-    """Measures a text once for all figures. matplotlib does so anew for each renderer."""
-
-    def get_text_width_height_descent(
-        self, s: str, prop: FontProperties, ismath: Any
-    ) -> tuple[float, float, float]:
-        if ismath:
-            return super().get_text_width_height_descent(s, prop, ismath)
-        return text_size(s, prop.copy())
-
-
-class _Canvas(FigureCanvasSVG):
-    def print_svg(
-        self, filename: Any, *, bbox_inches_restore: Any = None, metadata: Any = None, **_: Any
-    ) -> None:
-        """As matplotlib's, with our renderer. ``filename`` is a binary stream."""
-        dpi, self.figure.dpi = self.figure.dpi, POINTS_PER_INCH
-        (width, height), text = self.figure.get_size_inches(), io.StringIO()
-        vectors = _Renderer(
-            width * POINTS_PER_INCH,
-            height * POINTS_PER_INCH,
-            text,
-            image_dpi=dpi,
-            metadata=metadata,
-        )
-        renderer: Any = MixedModeRenderer(
-            self.figure, width, height, dpi, vectors, bbox_inches_restore=bbox_inches_restore
-        )
-        self.figure.draw(renderer)
-        renderer.finalize()
-        filename.write(text.getvalue().encode())
-
-
-@contextmanager
-def _without_layout_tables() -> Iterator[None]:
-    """Embed fonts without their rules for kerning and ligatures.
-
-    A PDF has each glyph's place, so no viewer reads those. Cutting them down to the glyphs that are
-    used takes half of a PDF's time, and matplotlib has no setting for it.
-    """
-    from fontTools import subset
-
-    usual = subset.Options
-
-    class Options(subset.Options):
-        def __init__(self, **options: Any) -> None:
-            super().__init__(**options)
-            self.drop_tables += ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
-
-    subset.Options = Options
-    try:
-        yield
-    finally:
-        subset.Options = usual
-
-
 @contextmanager
 def canvas(width: float, height: float) -> Iterator[matplotlib.figure.Figure]:
     """An empty matplotlib figure of this many CSS pixels. The style holds within the block."""
     with styled():
         drawing = matplotlib.figure.Figure((width / PIXELS_PER_INCH, height / PIXELS_PER_INCH))
-        _Canvas(drawing)
+        FigureCanvasSVG(drawing)
         yield drawing
 
 
 def ruler() -> RendererSVG:
     """A renderer that only measures, in points."""
-    return _Renderer(1, 1, io.StringIO(), metadata=_METADATA["svg"])
+    return RendererSVG(1, 1, io.StringIO(), metadata=_METADATA["svg"])
 
 
 def name_markers(markers: Line2D, names: Iterable[object]) -> None:
@@ -246,8 +181,7 @@ class Figure:
     def save(self, folder: Path) -> None:
         """Write the PDF, the SVG and the data into a folder beside the page."""
         write_text(folder / f"{self.name}.svg", self.svg)
-        with _without_layout_tables():
-            write_bytes(folder / f"{self.name}.pdf", self._render("pdf"))
+        write_bytes(folder / f"{self.name}.pdf", self._render("pdf"))
         write_text(folder / f"{self.name}.tsv", as_tsv(self.data.reset_index(drop=True)))
         self.links = {f.upper(): f"{folder.name}/{self.name}.{f}" for f in ("pdf", "svg", "tsv")}
 

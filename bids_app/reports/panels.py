@@ -23,6 +23,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedLocator, MaxNLocator
 from matplotlib.transforms import Bbox, ScaledTranslation
 
@@ -35,7 +36,6 @@ from bids_app.reports.figure import (
     Figure,
     canvas,
     ruler,
-    text_size,
 )
 
 #: Pixels in a point.
@@ -50,8 +50,8 @@ MAX_CHARACTERS = 60
 @lru_cache(maxsize=4096)
 def text_width(words: str) -> float:
     """That of the longest line, in pixels."""
-    widths = (text_size(line, FontProperties())[0] for line in words.splitlines())
-    return POINT * max(widths, default=0)
+    measure, font = text_to_path.get_text_width_height_descent, FontProperties()
+    return POINT * max((measure(line, font, False)[0] for line in words.splitlines()), default=0)
 
 
 def wrapped(words: str, width: float) -> str:

@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -11,9 +10,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from fontTools import subset
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
@@ -195,18 +192,6 @@ def test_colour_blind_readers_tell_series_and_signs_apart(deficiency):
         matplotlib.colormaps[DIVERGING](np.linspace(0, 1, 99), bytes=True)[:, :3], deficiency
     )
     assert np.linalg.norm(lab - lab[::-1], axis=1)[:33].min() > 20
-
-
-def test_the_svg_is_what_matplotlibs_own_canvas_draws():
-    figure = every_chart(["one", "two", "three"])
-    FigureCanvasSVG(figure.drawing)
-    assert replace(figure).svg == figure.svg
-
-
-def test_saving_a_pdf_leaves_the_embedding_of_others_fonts_alone(tmp_path):
-    dropped = subset.Options().drop_tables
-    every_chart(["one", "two", "three"]).save(tmp_path)
-    assert subset.Options().drop_tables == dropped
 
 
 def test_the_glass_brain_looks_like_nilearns():

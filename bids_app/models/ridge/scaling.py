@@ -8,7 +8,7 @@ from bids_app.core.arrays import Array, reciprocal
 from bids_app.core.columns import Voxels
 from bids_app.core.learning import Fitted
 from bids_app.core.samples import Block, Table
-from bids_app.features.preparation import VOXEL_SCALE, Scale
+from bids_app.features.preparation import Scale
 from bids_app.features.volumes import VoxelSampler
 
 #: Standard deviations are averaged over this FWHM: in millimetres, or in voxels if that is more.
@@ -26,7 +26,7 @@ class ScaleVoxels(Scale):
     focal effect. Grayordinates have no known neighbours, and are z-scored.
     """
 
-    name = VOXEL_SCALE
+    name = "voxel scale"
 
     def fit(self, block: Block, table: Table) -> Fitted:
         assert isinstance(block.columns, Voxels)
