@@ -75,6 +75,10 @@ class Block:
         """What is weighed as one when features are fused: a family, or one task of a family."""
         return f"{self.family}:{self.task}" if self.task else self.family
 
+    def dual_to_primal(self, coefficients: Array) -> Array:
+        """``values.T @ coefficients``, from ``(samples, k)`` to ``(columns, k)``."""
+        return (coefficients.T.astype(self.values.dtype) @ self.values).T  # Twice as fast this way.
+
     def take(self, rows: Array) -> "Block":
         per_row = {name: values[rows] for name, values in self.per_row.items()}
         return replace(self, values=self.values[rows], per_row=per_row)
@@ -147,9 +151,7 @@ class Samples:
 
     def dual_to_primal(self, coefficients: Array) -> Array:
         """``matrix.T @ coefficients``, from ``(samples, k)`` to ``(features, k)``."""
-        return np.vstack(
-            [b.values.T @ coefficients.astype(b.values.dtype) for b in self.blocks.values()]
-        )
+        return np.vstack([block.dual_to_primal(coefficients) for block in self.blocks.values()])
 
     def by_block(self, per_feature: Array) -> dict[str, Array]:
         """Split an array ``(features, ...)`` into one for each block."""

@@ -78,7 +78,7 @@ class Kernel:
         parts = []
         for name, block in train.blocks.items():
             own = self.mixing[block.source] @ dual if block.source in self.mixing else dual
-            weights = block.values.T @ (mix[block.source] * own).astype(block.values.dtype)
+            weights = block.dual_to_primal(mix[block.source] * own)
             if (damping := self.damping.get(name)) is not None:
                 weights -= np.outer(damping, damping @ weights)
             parts.append(weights)
