@@ -2,7 +2,8 @@
 repeats. Accuracy is the AUC or r within each fold, averaged. Differences are ours less the peer's,
 with 95% intervals from a Bayesian bootstrap of the subjects (for Haxby, the runs) that keeps the
 fitted models. Our time is the whole command's, without permutations or reports; a peer's is that
-of fitting and predicting. Needs `FMRIPREDICT_TEST_DATA`.
+of fitting and predicting. `--plain-ridge` ranks subjects as the default of release 0.1.0 did.
+Needs `FMRIPREDICT_TEST_DATA`.
 """
 
 import os
@@ -22,7 +23,7 @@ from benchmarks.public import DATASETS, Dataset
 from bids_app.core.arrays import Array
 
 REPEATS, DRAWS = 3, 2000
-OURS = "fmripredict"
+OURS, PLAIN = "fmripredict", "`--plain-ridge`"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ def markdown(bench: Bench) -> str:
 def compare(bench: Bench, dataset: Dataset, target: str, shared: SharedTangents) -> Result:
     options = ("--repeats", 1 if bench.quick else REPEATS, "--permutations", 0, "--no-reports")
     comparison = run_default(bench, dataset, target, *options)
-    study, times = comparison.study, {OURS: comparison.ours}
+    plain = run_default(bench, dataset, target, *options, "--plain-ridge")
+    assert np.array_equal(plain.folds, comparison.folds)
+    study, times = comparison.study, {OURS: comparison.ours, PLAIN: plain.ours}
     for name, pipeline in (FOR_MAPS if study.mask else FOR_CONNECTIVITY).items():
         shared.spared = 0.0
         own = partial(tangent, features=shared) if pipeline is tangent else pipeline
@@ -111,7 +114,7 @@ def _rows(result: Result) -> Iterator[str]:
 
 def _means(what: str, results: Sequence[Result]) -> Iterator[str]:
     """Each peer's mean beside ours, over the targets that the peer applies to."""
-    for name in {**FOR_CONNECTIVITY, **FOR_MAPS}:
+    for name in (PLAIN, *(FOR_CONNECTIVITY | FOR_MAPS)):
         shared = [result.accuracies for result in results if name in result.accuracies]
         ours, theirs = (np.mean([one[key] for one in shared], axis=0) for key in (OURS, name))
         cells = f"{ours[0]:.3f} | {theirs[0]:.3f} | {difference(ours, theirs)}"
