@@ -16,19 +16,15 @@ import numpy as np
 from bids_app.core.arrays import Array, gen_slices, one_hot, safe_divide
 
 MAX_ITERATIONS = 500
-LBFGS_MEMORY = 7
+LBFGS_MEMORY = 3
 #: A step's norm stays below one, so that it cannot pass through a singular matrix.
 MAX_STEP = 0.7
 MIN_CURVATURE = 0.02
 #: The curvature along a source's own scale lies between 1.1 and 1.5 for any distribution.
 SCALE_CURVATURE = 1.3
-#: The float32 rounding error of the objective, per source.
-LOSS_ROUNDING = 1e-7
 #: A chunk of the data has at most this many values, to stay in the CPU cache, and multiplications
 #: in a product, as BLAS repacks the factors of a larger one. But it has this many voxels at least.
 CHUNK_VALUES, CHUNK_MULTIPLICATIONS, LEAST_CHUNK_VOXELS = 30_000, 10**6, 256
-#: The product of this many factors of up to 2 fits in float32.
-MOST_FACTORS = 120
 #: A restart draws its voxels with replacement, and at most this many for each component.
 VOXELS_PER_COMPONENT = 500
 #: Infomax stops once its gradient is this share of the gradient's own sampling error.
@@ -80,25 +76,27 @@ def infomax(
     total = float(counts.sum())
     # The last column is the bias, in the weights and in every gradient and step.
     weights = np.column_stack([start / np.linalg.norm(start, axis=1)[:, None] * 2, np.zeros(size)])
-    loss, gradient, slopes = _loss_and_gradient(weights, chunks, total)
+    point = _Point.at(weights, chunks, total)
     memory: deque[tuple[Array, Array, float]] = deque(maxlen=LBFGS_MEMORY)
     step_size = 1.0
     for _ in range(MAX_ITERATIONS):
-        if np.abs(gradient).max() < tolerance:
+        if np.abs(point.gradient).max() < tolerance:
             break
-        step = -_inverse_hessian_times(gradient, memory, slopes, weights)
+        step = -_inverse_hessian_times(point.gradient, memory, point.slopes, point.weights)
         step *= step_size * min(1.0, MAX_STEP / _spectral_norm_bound(step[:, :-1]))
-        new_weights = weights + np.column_stack([step[:, :-1] @ weights[:, :-1], step[:, -1]])
-        new_loss, new_gradient, new_slopes = _loss_and_gradient(new_weights, chunks, total)
-        if new_loss > loss + LOSS_ROUNDING * size:
+        move = step.copy()
+        move[:, :-1] = step[:, :-1] @ point.weights[:, :-1]
+        new = _Point.at(point.weights + move, chunks, total)
+        # The mean log cosh is convex, and the trapezoidal rule gives its change from the gradients.
+        # Computing it would take as long as they do.
+        if np.vdot(move, point.moments + new.moments) / 2 > new.log_det - point.log_det:
             step_size /= 3
             continue
-        change = new_gradient - gradient
+        change = new.gradient - point.gradient
         if (curvature := float(np.vdot(step, change))) > 0:
             memory.append((step, change, curvature))
-        weights, loss, gradient, slopes = new_weights, new_loss, new_gradient, new_slopes
-        step_size = 1.0
-    return weights[:, :-1]
+        point, step_size = new, 1.0
+    return point.weights[:, :-1]
 
 
 class _Chunk(NamedTuple):
@@ -123,30 +121,31 @@ def _spectral_norm_bound(matrix: Array) -> float:
     return max(float(np.linalg.norm(square @ square)) ** 0.25, 1e-30)
 
 
-def _loss_and_gradient(
-    weights: Array, chunks: Sequence[_Chunk], n: float
-) -> tuple[float, Array, Array]:
-    """The objective, its relative gradient ``(k, k + 1)``, and each score's mean slope. ``n`` is
-    the sum of the counts."""
-    size, halves = len(weights), (weights / 2).astype(np.float32)
-    log_cosh = 0.0
-    moments, squares = np.zeros(weights.shape), np.zeros(size)
-    for signals, counted, counts in chunks:
-        sources = halves @ signals
-        scores = np.tanh(sources)
-        moments += (scores @ counted)[:, : size + 1]
-        squares += np.square(scores) @ counts
-        # log cosh u = |u| - log(1 + |tanh u|), which cannot overflow. One log serves many sources.
-        by_sample = np.abs(sources, out=sources).sum(axis=0)
-        np.abs(scores, out=scores)
-        scores += 1
-        for start in range(0, size, MOST_FACTORS):
-            by_sample -= np.log(scores[start : start + MOST_FACTORS].prod(axis=0))
-        log_cosh += float((by_sample * counts).sum())
-    moments /= n
-    moments[:, :-1] = moments[:, :-1] @ weights[:, :-1].T - np.eye(size)
-    loss = 2 * log_cosh / n - np.linalg.slogdet(weights[:, :-1])[1]
-    return loss, moments, (1 - squares / n) / 2
+class _Point(NamedTuple):
+    """At some ``weights``: ``moments``, the gradient of the objective's first term, and the whole
+    relative ``gradient``, all ``(k, k + 1)``; each score's mean slope; and ``log |det W|``."""
+
+    weights: Array
+    moments: Array
+    gradient: Array
+    slopes: Array
+    log_det: float
+
+    @classmethod
+    def at(cls, weights: Array, chunks: Sequence[_Chunk], n: float) -> "_Point":
+        """``n`` is the sum of the counts."""
+        size, halves = len(weights), (weights / 2).astype(np.float32)
+        sums, squares = np.zeros((size, chunks[0].counted.shape[1])), np.zeros(size)
+        for signals, counted, counts in chunks:
+            scores = halves @ signals
+            sums += np.tanh(scores, out=scores) @ counted
+            squares += np.square(scores, out=scores) @ counts
+        moments, unmixing = sums[:, : size + 1] / n, weights[:, :-1]
+        gradient = moments.copy()
+        gradient[:, :-1] = moments[:, :-1] @ unmixing.T - np.eye(size)
+        return cls(
+            weights, moments, gradient, (1 - squares / n) / 2, np.linalg.slogdet(unmixing)[1]
+        )
 
 
 def _inverse_hessian_times(
