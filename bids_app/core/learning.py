@@ -202,6 +202,10 @@ class Learner(ABC):
         gives them: ``(n_permutations, n_train, n_scores)``, for a number without its mean."""
         return self.score_permutations(train, permuted_labels, test), None
 
+    def among(self, candidates: Sequence["Learner"]) -> "Learner":
+        """This learner, set to share work with the candidates that it is tuned against."""
+        return self
+
     def shared_fit(self, train: Samples, test: Samples) -> "SharedFit | None":
         """The work on a fold that serves every target and every subset of its rows, if any."""
         return None

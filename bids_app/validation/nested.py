@@ -18,7 +18,7 @@ from bids_app.models.thresholds import fit_thresholds
 from bids_app.validation.cross_validation import Problem, pool_scores, score_fold
 from bids_app.validation.metrics import Scores, compute_metrics
 from bids_app.validation.pipeline import Pipeline
-from bids_app.validation.splits import INNER_FOLDS, ResamplingPlan
+from bids_app.validation.splits import INNER_FOLDS, ResamplingPlan, Split
 
 
 @runtime_checkable
@@ -51,12 +51,33 @@ def _inner_scores_of_each(
         return [_scores_in_one_go(learner, problem) for learner in at_once]
     by_split = []
     for split in problem.splits:
-        (_, rows, test), labels = problem.prepare(split), permuted_labels[:, split.train]
-        # Last first: the largest --top-k ranks the features for the others.
-        by_split.append(
-            [score_fold(one, rows, labels, test, False) for one in learners[::-1]][::-1]
-        )
+        (rows, test), labels = _prepare(problem, split), permuted_labels[:, split.train]
+        by_split.append([score_fold(one, rows, labels, test, False) for one in learners])
     return [pool_scores(problem.splits, own, len(train))[0] for own in zip(*by_split, strict=True)]
+
+
+def _prepare(problem: Problem, split: Split) -> tuple[Samples, Samples]:
+    """The rows of ``Problem.prepare``. Complete features that need only centring are copied once,
+    where the steps would copy them three times."""
+    samples = problem.samples
+    if is_adjusted(samples) or any(block.kind != "matrix" for block in samples.blocks.values()):
+        return problem.prepare(split)[1:]
+    train, test = samples.matrix[split.train], samples.matrix[split.test]
+    mean = train.mean(axis=0, dtype=np.float64).astype(train.dtype)
+    train -= mean
+    test -= mean
+    return _with_matrix(samples, split.train, train), _with_matrix(samples, split.test, test)
+
+
+def _with_matrix(samples: Samples, rows: Array, matrix: Array) -> Samples:
+    """Some rows of the samples, whose blocks are views of this ``matrix`` ``(rows, features)``."""
+    blocks = {}
+    for name, columns in samples.by_block(matrix.T).items():
+        per_row = {key: values[rows] for key, values in samples.blocks[name].per_row.items()}
+        blocks[name] = replace(samples.blocks[name], values=columns.T, per_row=per_row)
+    taken = Samples(blocks, {name: values[rows] for name, values in samples.table.items()})
+    vars(taken)["matrix"] = matrix  # Else the cached property would join the blocks again.
+    return taken
 
 
 def _has_plain_folds(problem: Problem) -> bool:
@@ -195,7 +216,8 @@ class Tuned(Learner):
 
     def _best(self, train: Samples, permuted_labels: Array) -> Array:
         criterion, results = "r2" if self.target.numeric else "auc", []
-        for scores in _inner_scores_of_each(self.candidates, self.plan, train, permuted_labels):
+        candidates = [one.among(self.candidates) for one in self.candidates]
+        for scores in _inner_scores_of_each(candidates, self.plan, train, permuted_labels):
             results.append(compute_metrics(self.target, permuted_labels, scores)[criterion])
         return np.nan_to_num(results).round(9).argmax(axis=0)
 

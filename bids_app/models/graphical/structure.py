@@ -11,7 +11,7 @@ from bids_app.core.parallel import SERIAL, Workers
 from bids_app.core.samples import Target
 from bids_app.models.graphical.learners import fit_graph, log_likelihoods, mean_correlation
 from bids_app.models.graphical.solver import Penalty, Solution, partial_correlations
-from bids_app.models.top_k.solver import explained_shares, label_directions
+from bids_app.models.top_k.solver import explained_shares, inverse_squares, label_directions
 from bids_app.validation.cross_validation import cross_predict
 from bids_app.validation.metrics import Scores
 from bids_app.validation.permutation import FeatureTests, max_statistic_test
@@ -175,7 +175,7 @@ def edge_influences(correlations: Array, precision: Array) -> Array:
 
 def compare_edges(target: Target, influences: Array, permuted_labels: Array) -> FeatureTests:
     """Test the share of each pair's variance that the labels explain."""
-    directions = label_directions(target, permuted_labels)
+    directions, inverse = label_directions(target, permuted_labels), inverse_squares(influences)
     return max_statistic_test(
-        lambda batch: explained_shares(influences, directions[batch]), len(directions) - 1
+        lambda batch: explained_shares(influences, inverse, directions[batch]), len(directions) - 1
     )

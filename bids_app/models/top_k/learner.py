@@ -1,7 +1,7 @@
 """A learner that sees only the features that rank best in its training rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,7 +19,7 @@ from bids_app.models.top_k.solver import Shortlist, keep_columns
 
 #: Label sets are fitted together while their kept features are fewer values than this.
 VALUES_AT_ONCE = 2**20
-#: The last ranking of some training rows. In tuning, it serves every candidate with no larger k.
+#: The last ranking of some training rows. In tuning, it serves every candidate.
 _SHORTLISTS: WeakKeyDictionary[Samples, Shortlist] = WeakKeyDictionary()
 
 
@@ -47,12 +47,17 @@ def select_features(samples: Samples, columns: Array, shift: Array | None = None
 
 @dataclass(frozen=True)
 class TopK(Learner):
-    """Ranks by t, F or r, and gives the best ``k`` features to ``inner``."""
+    """Ranks by t, F or r, and gives the best ``k`` features to ``inner``. It ranks as many as
+    ``largest_k``, for the candidates that it is tuned against."""
 
     inner: Learner
     k: int
+    largest_k: int = field(default=0, kw_only=True)
 
     needs_shrinking = True
+
+    def among(self, candidates: Sequence[Learner]) -> Learner:
+        return replace(self, largest_k=max(one.k for one in candidates if isinstance(one, TopK)))
 
     def _count(self, n_features: int) -> int:
         return min(self.k, n_features)
@@ -68,7 +73,8 @@ class TopK(Learner):
             or known.columns.shape[1] < k
             or not np.array_equal(known.labels, permuted_labels)
         ):
-            known = _SHORTLISTS[train] = Shortlist.of(self.target, features, permuted_labels, k)
+            most = max(k, self.largest_k)
+            known = _SHORTLISTS[train] = Shortlist.of(self.target, features, permuted_labels, most)
         for part in gen_slices(
             len(permuted_labels), VALUES_AT_ONCE // (len(train) * (k + len(train)))
         ):

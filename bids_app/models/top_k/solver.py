@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaincc
+from scipy.special import betaincc, betaln, xlog1py, xlogy
 
 from bids_app.core.arrays import Array, gen_slices, one_hot, safe_divide
 from bids_app.core.columns import Columns, Edges, Named, Voxels
@@ -34,14 +34,19 @@ def orthonormal(vectors: Array) -> Array:
     return basis
 
 
-def explained_shares(features: Array, directions: Array) -> Iterator[Array]:
+def inverse_squares(features: Array) -> Array:
+    """One over each column's sum of squares, or zero for a column that does not vary."""
+    squares = np.einsum("ij,ij->j", features, features)
+    return np.divide(1, squares, out=np.zeros_like(squares), where=squares > 1e-30)
+
+
+def explained_shares(features: Array, inverse: Array, directions: Array) -> Iterator[Array]:
     """For each label set, the share of each centred feature's variance that it explains.
 
     The share rises with the size of Student's t, with the F of several classes, and with the size
-    of Pearson's r for a number, so it ranks as their p values do.
+    of Pearson's r for a number, so it ranks as their p values do. ``inverse`` is the features'
+    ``inverse_squares``.
     """
-    squares = np.einsum("ij,ij->j", features, features)
-    inverse = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 1e-30)
     (count, m, n), width = directions.shape, features.shape[1]
     multiply = Tiles(features).products if count > 1 else lambda rows: rows @ features
     # With few rows, the products must stay in the CPU cache; with many, they share each pass.
@@ -64,26 +69,28 @@ def best_columns(shares: Array, k: int) -> Array:
 @dataclass(frozen=True)
 class Shortlist:
     """For each of L label sets, its best ``columns`` ``(L, k)`` in ascending order, their
-    ``shares`` ``(L, k)``, and how many features were ranked at all, ``n_varying`` ``(L,)``."""
+    ``shares`` ``(L, k)``, and how many features were ranked at all, ``n_varying``."""
 
     labels: Array
     columns: Array
     shares: Array
-    n_varying: Array
+    n_varying: int
 
     @classmethod
     def of(cls, target: Target, features: Array, permuted_labels: Array, k: int) -> "Shortlist":
         """Rank centred ``features`` ``(rows, features)`` for each row of ``permuted_labels``."""
-        ranked, floor = [], 0.0
-        for shares in explained_shares(features, label_directions(target, permuted_labels)):
+        ranked, floor, inverse = [], 0.0, inverse_squares(features)
+        directions = label_directions(target, permuted_labels)
+        for shares in explained_shares(features, inverse, directions):
             # Permutations have much the same k-th share, so most features need no sorting.
             near = np.flatnonzero(shares > floor) if floor else np.arange(0)
             columns = (
                 near[best_columns(shares[near], k)] if len(near) >= k else best_columns(shares, k)
             )
-            ranked.append((columns, shares[columns], np.count_nonzero(shares > 0)))
-            floor = 0.8 * shares[columns].min()
-        return cls(permuted_labels, *map(np.array, zip(*ranked, strict=True)))
+            ranked.append((columns, shares[columns]))
+            floor = 0.9 * ranked[-1][1].min()
+        columns, shares = map(np.array, zip(*ranked, strict=True))
+        return cls(permuted_labels, columns, shares, int(np.count_nonzero(inverse)))
 
     def best(self, k: int, part: slice) -> "Shortlist":
         """Some label sets' ``k`` best columns."""
@@ -91,7 +98,7 @@ class Shortlist:
         if k < columns.shape[1]:
             kept = np.array([best_columns(own, k) for own in shares])
             columns, shares = (np.take_along_axis(a, kept, axis=1) for a in (columns, shares))
-        return Shortlist(self.labels[part], columns, shares, self.n_varying[part])
+        return Shortlist(self.labels[part], columns, shares, self.n_varying)
 
     def gather(self, features: Array) -> Array:
         """Each label set's columns of ``(rows, features)``, as ``(L, rows, k)``."""
@@ -111,7 +118,8 @@ class Shortlist:
             return np.zeros(chosen.shape, kept.dtype)
         a, b = (target.n_scores - 1) / 2, (n - target.n_scores) / 2
         typical, least, total = a / (a + b), chosen.min(axis=1).clip(max=1), chosen.sum(axis=1)
-        excess = self.n_varying * (betaincc(a + 1, b, least) - betaincc(a, b, least))
+        # The upper tail of Beta(a + 1, b) less that of Beta(a, b), which has a closed form.
+        excess = self.n_varying * np.exp(xlogy(a, least) + xlog1py(b, -least) - betaln(a, b)) / a
         noise = np.clip(typical * excess, 0, (total - typical * k).clip(0))
         to_midpoint = balanced_weights(one_hot(self.labels, target.n_scores))
         weights = safe_divide(noise, total)[:, None] * to_midpoint
@@ -178,7 +186,7 @@ def univariate_tests(
         return UnivariateTests(
             name, np.zeros(len(tested)), np.ones(len(tested)), np.ones(len(tested))
         )
-    (shares,) = explained_shares(residuals, directions[None])
+    (shares,) = explained_shares(residuals, inverse_squares(residuals), directions[None])
     shares = tested * shares.astype(float).clip(0, 1 - 1e-7)
     statistic = shares / (1 - shares) * dof / m
     if name == "t":

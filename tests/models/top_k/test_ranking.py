@@ -8,10 +8,11 @@ from scipy import stats
 from bids_app.core.arrays import one_hot
 from bids_app.core.columns import Edges
 from bids_app.core.samples import Block, Samples, Target
-from bids_app.models.top_k.solver import keep_columns, univariate_tests
+from bids_app.models.top_k.solver import Shortlist, keep_columns, univariate_tests
 from bids_app.validation.cross_validation import held_out_scores
 from bids_app.validation.metrics import compute_metrics
 from bids_app.validation.nested import Tuned
+from bids_app.validation.splits import INNER_FOLDS
 from tests.support import array_problem
 
 RNG = np.random.default_rng(0)
@@ -112,3 +113,27 @@ def test_only_a_field_tells_apart_classes_that_differ_in_covariance_alone():
             own.append(compute_metrics(problem.target, labels[None], scores)["auc"][0])
     assert min(aucs.pop("gmrf")) > 0.85
     assert all(abs(np.mean(own) - 0.5) < 0.07 for own in aucs.values())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_new_rows_are_shifted_by_the_share_that_ranked_noise_would_have(n_classes):
+    labels, target = np.minimum(np.arange(30) % 5, n_classes - 1), Target("y", ("a",) * n_classes)
+    features = FEATURES + 10 * np.outer(labels, np.arange(80) < 3)
+    features -= features.mean(axis=0)
+    shortlist = Shortlist.of(target, features, labels[None], 7)
+    null = stats.beta((n_classes - 1) / 2, (30 - n_classes) / 2)
+    excess = 80 * null.expect(lambda share: share - null.mean(), lb=shortlist.shares.min())
+    kept = shortlist.gather(features)
+    midpoint = np.mean([kept[0, labels == label].mean(axis=0) for label in set(labels)], axis=0)
+    np.testing.assert_allclose(
+        shortlist.shifts(target, kept)[0], excess / shortlist.shares.sum() * midpoint, 1e-6
+    )
+
+
+@pytest.mark.parametrize("top_k", [(5, 40), (40, 5)])
+def test_tuning_ranks_each_inner_fold_once(top_k, monkeypatch):
+    problem, ranked, rank = array_problem(FEATURES, LABELS["number"], top_k=top_k), [], Shortlist.of
+    monkeypatch.setattr(Shortlist, "of", lambda *given: ranked.append(given) or rank(*given))
+    tuned = next(one for one in problem.pipeline.learner.members() if isinstance(one, Tuned))
+    tuned.fit(problem.pipeline.fit_steps(problem.samples)[1], problem.labels)
+    assert len(ranked) == INNER_FOLDS + 1
