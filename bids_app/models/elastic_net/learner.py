@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from bids_app.core.findings import Findings, MetricsSection, ResultMap
 from bids_app.core.learning import Fitted, Learner, LinearLearner, Prediction
 from bids_app.core.samples import Samples, Table
 from bids_app.models.covariates import removed_basis
+from bids_app.models.elastic_net.approximate import (
+    Layouts,
+    approximate_elastic_net,
+    can_approximate,
+)
 from bids_app.models.elastic_net.solver import (
     Solution,
     default_n_active,
@@ -20,6 +26,16 @@ from bids_app.models.elastic_net.solver import (
     unit_scales,
 )
 
+#: A fold's fits follow each other. Only the last fold's layouts are kept, as they are large.
+_LAYOUTS: WeakKeyDictionary[Samples, Layouts] = WeakKeyDictionary()
+
+
+def _layouts(train: Samples) -> Layouts:
+    if train not in _LAYOUTS:
+        _LAYOUTS.clear()
+        _LAYOUTS[train] = Layouts(train.matrix)
+    return _LAYOUTS[train]
+
 
 @dataclass(frozen=True)
 class SparseScore:
@@ -29,8 +45,10 @@ class SparseScore:
     weights: Array
     intercept: float
 
-    def predict(self, matrix: Array) -> Array:
-        return matrix.take(self.active, axis=1) @ self.weights + self.intercept
+    def predict(self, matrix: Array, centred_on: Array | None = None) -> Array:
+        """Scores ``(rows,)``, as if the features were centred on the flagged rows, if any."""
+        sums = matrix.take(self.active, axis=1) @ self.weights
+        return sums + self.intercept - (0 if centred_on is None else sums[centred_on].mean())
 
 
 def selection_share(folds: Sequence[Fitted], n_features: int) -> Array:
@@ -51,7 +69,7 @@ class ElasticNet(LinearLearner):
     tunable = ("active_voxels", "l2_weight")
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
-        (scores,) = self._solve(train, labels[None])
+        (scores,) = self._solve(train, labels[None], exact=True)
         weights = np.zeros((train.n_features, len(scores)))
         for column, score in zip(weights.T, scores, strict=True):
             column[score.active] = score.weights
@@ -74,7 +92,10 @@ class ElasticNet(LinearLearner):
     def score_subsets(self, samples: Samples, labels: Array, subsets: Array) -> Array:
         """See ``validation.nested.FitsSubsets``. The fits share each pass over the features."""
         solved = self._solve(samples, np.broadcast_to(labels, subsets.shape), subsets)
-        predicted = [[score.predict(samples.matrix) for score in scores] for scores in solved]
+        predicted = [
+            [score.predict(samples.matrix, rows) for score in scores]
+            for scores, rows in zip(solved, subsets, strict=True)
+        ]
         return self.target.as_scores(np.array(predicted).mT)
 
     def cost(self, n_samples: int, n_features: int) -> float:
@@ -113,43 +134,45 @@ class ElasticNet(LinearLearner):
         return self.active_voxels or default_n_active(n_features)
 
     def _solve(
-        self, train: Samples, permuted_labels: Array, subsets: Array | None = None
+        self,
+        train: Samples,
+        permuted_labels: Array,
+        subsets: Array | None = None,
+        exact: bool = False,
     ) -> list[list[SparseScore]]:
         """For each label set, its scores: of the number, of the second class, or of each class.
-        With flags ``subsets``, each is fitted to its own rows."""
+        With flags ``subsets``, each is fitted and centred on its own rows. Unless ``exact``, only the scores
+        are to be used."""
         matrix, n_scores, numeric = train.matrix, self.target.n_scores, self.target.numeric
         targets = permuted_labels[:, None].astype(np.float64)
         if not numeric:
             members = one_hot(permuted_labels, n_scores).mT
             targets = members[:, 1:] if n_scores == 2 else members
         flat, width = targets.reshape(-1, len(train)), targets.shape[1]
+        layouts = _layouts(train)
         if subsets is None:
-            scales, rows = unit_scales(matrix), np.ones(flat.shape, dtype=bool)
+            scales, rows = layouts.unit_scales, np.ones(flat.shape, dtype=bool)
         else:
             scales = subset_scales(matrix, subsets).repeat(width, axis=0)
             rows = subsets = subsets.repeat(width, axis=0)
         means = flat.mean(axis=1, where=rows)
         centred, count = flat - means[:, None], self.count(train.n_features)
-        solutions = solve_elastic_net(
-            matrix,
-            scales,
-            centred,
-            self.l2_weight,
-            count=count,
-            subsets=subsets,
-            leverages=not numeric,
-        )
+        l2 = self.l2_weight
+        if not exact and can_approximate(len(train), scales, l2, count):
+            solutions = approximate_elastic_net(layouts, scales, centred, l2, count, subsets)
+        else:
+            solutions = solve_elastic_net(
+                matrix, scales, centred, l2, count=count, subsets=subsets, leverages=not numeric
+            )
         removed, scores = removed_basis(train), []
         for i, solution in enumerate(solutions):
-            active, y, own = solution.active, centred[i, rows[i]], rows[i]
+            active, y = solution.active, centred[i, rows[i]]
             if numeric:
                 gain, intercept = solution.gain(y), means[i]
             else:
                 basis = removed if subsets is None else np.full((len(y), 1), len(y) ** -0.5)
                 gain, intercept = self._class_line(solution, y, basis)
             weights = gain * solution.weights * (scales if subsets is None else scales[i])[active]
-            if subsets is not None:
-                intercept -= (matrix.take(active, axis=1) @ weights)[own].mean()
             scores.append(SparseScore(active, weights, intercept))
         return [scores[start : start + width] for start in range(0, len(scores), width)]
 
