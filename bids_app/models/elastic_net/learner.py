@@ -141,8 +141,8 @@ class ElasticNet(LinearLearner):
         exact: bool = False,
     ) -> list[list[SparseScore]]:
         """For each label set, its scores: of the number, of the second class, or of each class.
-        With flags ``subsets``, each is fitted and centred on its own rows. Unless ``exact``, only the scores
-        are to be used."""
+        With flags ``subsets``, each is fitted to its own rows, and takes features centred on those.
+        Unless ``exact``, only the scores are to be used."""
         matrix, n_scores, numeric = train.matrix, self.target.n_scores, self.target.numeric
         targets = permuted_labels[:, None].astype(np.float64)
         if not numeric:
