@@ -41,8 +41,9 @@ def _invert_factor(matrix: Array, out: Array) -> bool:
 
 
 def log_determinant(matrix: Array) -> float:
-    """Of a symmetric matrix; -inf unless it is positive definite."""
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
+    """Of a symmetric matrix, in its own dtype; -inf unless it is positive definite."""
+    potrf = lapack.get_lapack_funcs("potrf", (matrix,))
+    factor, failed = potrf(matrix.T, lower=True, clean=False)
     return -np.inf if failed else 2 * float(np.log(factor.diagonal()).sum())
 
 

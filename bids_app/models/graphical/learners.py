@@ -1,16 +1,17 @@
 """Classifiers by the likelihood of features, or of time series, under each class's graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
-from bids_app.core.arrays import Array, reciprocal
+from bids_app.core.arrays import Array, one_hot, reciprocal
 from bids_app.core.errors import UsageError
 from bids_app.core.findings import Findings, MetricsSection
 from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.linalg import log_determinant
-from bids_app.core.samples import Samples
+from bids_app.core.samples import Block, Samples
 from bids_app.models.covariates import (
     class_averaging,
     covered_regions,
@@ -24,6 +25,7 @@ from bids_app.models.graphical.solver import (
     Penalty,
     Solution,
     default_penalty,
+    rough_precision,
     sparse_precision,
 )
 from bids_app.models.top_k.solver import orthonormal
@@ -31,8 +33,9 @@ from bids_app.models.top_k.solver import orthonormal
 MAX_FEATURES = 2000
 #: The duality gap for each variable at which a classifier's scores have settled.
 GAP_PER_VARIABLE = 1e-4
-#: The same for a graph that only starts others.
-START_GAP = 1e-3
+#: The squared move for each node at which a rough graph scores about as closely as that, and the
+#: same for the graph that starts the others.
+SETTLED, START_SETTLED = 2e-3, 5e-4
 #: A class that is this much larger than the smallest leaves its surplus out, to save a fit.
 SURPLUS = 0.1
 #: Correlations are shrunk this far, so that near copies of a region cannot dominate the likelihood.
@@ -169,21 +172,31 @@ def _submatrices(correlations: Array, regions: Array) -> Array:
 
 def mean_correlation(correlations: Array) -> Array:
     """The mean of ``(subjects, d, d)``, made a correlation matrix again if some lack regions."""
-    mean = mean_where_known(correlations)
     if present_regions(correlations).all():
-        return mean
+        return correlations.mean(axis=0, dtype=float)
+    mean = mean_where_known(correlations)
     np.fill_diagonal(mean, 1)
     deficit = max(0.0, -np.linalg.eigvalsh(mean)[0])
     return (mean + deficit * np.eye(len(mean))) / (1 + deficit)
+
+
+def _shrunk_mean(correlations: Array) -> Array:
+    shrunk = (1 - SHRINKAGE) * mean_correlation(correlations)
+    shrunk.flat[:: len(shrunk) + 1] += SHRINKAGE
+    return shrunk
+
+
+def _common_start(correlations: Array, penalty: Penalty) -> Array | None:
+    """Every class's graph starts from that of all training rows, which no label has a part in."""
+    return rough_precision(_shrunk_mean(correlations), float(penalty.rho), START_SETTLED)[1]
 
 
 def fit_graph(
     correlations: Array, penalty: Penalty, gap_per_node: float, start: Array | None = None
 ) -> Solution:
     """The sparse precision of the unweighted mean of correlations ``(subjects, d, d)``."""
-    mean = mean_correlation(correlations)
-    shrunk = (1 - SHRINKAGE) * mean + SHRINKAGE * np.eye(len(mean))
-    return sparse_precision(shrunk, penalty, gap_per_node * len(mean), start=start)
+    shrunk = _shrunk_mean(correlations)
+    return sparse_precision(shrunk, penalty, gap_per_node * len(shrunk), start=start)
 
 
 def log_likelihoods(precision: Array, correlations: Array) -> Array:
@@ -202,6 +215,12 @@ def log_likelihoods(precision: Array, correlations: Array) -> Array:
     return (fits - present.sum(axis=1) * np.log(2 * np.pi)) / 2
 
 
+def _class_scores(precisions: Iterable[Array], shares: Array, correlations: Array) -> Array:
+    """Centred scores ``(subjects, classes)``, from the graphs' ``shares`` ``(graphs, classes)``."""
+    scores = np.transpose([log_likelihoods(graph, correlations) for graph in precisions]) @ shares
+    return scores - scores.mean(axis=1, keepdims=True)
+
+
 @dataclass(frozen=True)
 class GraphLikelihood(Learner):
     """A graph for each class. Scores are log densities per volume, whatever a scan's length."""
@@ -214,53 +233,53 @@ class GraphLikelihood(Learner):
     tunable = ("graph_penalty", "selection_penalty")
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
-        return next(self._fits(train, labels[None]))
-
-    def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
-        fits = self._fits(train, permuted_labels)
-        return np.stack([self.predict(fitted, test).scores for fitted in fits])
-
-    def _fits(self, train: Samples, permuted_labels: Array) -> Iterator[Fitted]:
-        """Every graph starts from that of all training rows, which no label has a part in."""
         (block,) = train.blocks.values()
         regions, correlations = common_regions(block.values)
-        starts: dict[Penalty, Array | None] = {}
-        for labels in permuted_labels:
-            volumes = block.per_row["volumes"].mean() * np.bincount(labels).min()
-            rho = self.graph_penalty or default_penalty(len(regions), volumes)
-            penalty = Penalty(rho, self.selection_penalty, float(self.selection_norm))
-            if not penalty.tau and penalty not in starts:
-                starts[penalty] = fit_graph(correlations, penalty, START_GAP).state
-            yield self._fit(regions, correlations, labels, penalty, starts.get(penalty))
-
-    def _fit(
-        self,
-        regions: Array,
-        correlations: Array,
-        labels: Array,
-        penalty: Penalty,
-        start: Array | None,
-    ) -> Fitted:
-        subsets = list(equal_subsets(labels, self.target.n_scores))
-        shares, solutions = np.zeros((len(subsets), self.target.n_scores)), []
-        for number, (label, rows, weight) in enumerate(subsets):
-            shares[number, label] = weight
-            solutions.append(fit_graph(correlations[rows], penalty, GAP_PER_VARIABLE, start))
-        precisions = np.array([solution.precision for solution in solutions])
+        penalty = self._penalty(block, len(regions), labels)
+        start = None if penalty.tau else _common_start(correlations, penalty)
+        subsets, shares = self._subsets(labels)
+        graphs = [
+            fit_graph(correlations[rows], penalty, GAP_PER_VARIABLE, start) for rows in subsets
+        ]
+        precisions = np.array([graph.precision for graph in graphs])
         return Fitted(
-            {
-                "penalty": penalty.rho,
-                "converged": all(solution.converged for solution in solutions),
-            },
+            {"penalty": penalty.rho, "converged": all(graph.converged for graph in graphs)},
             {"regions": regions, "precisions": precisions, "shares": shares},
         )
 
     def predict(self, fitted: Fitted, samples: Samples) -> Prediction:
-        (block,) = samples.blocks.values()
-        correlations = _submatrices(block.values, fitted.arrays["regions"])
-        fits = [log_likelihoods(graph, correlations) for graph in fitted.arrays["precisions"]]
-        scores = np.transpose(fits) @ fitted.arrays["shares"]
-        return Prediction(scores - scores.mean(axis=1, keepdims=True))
+        (block,), arrays = samples.blocks.values(), fitted.arrays
+        correlations = _submatrices(block.values, arrays["regions"])
+        return Prediction(_class_scores(arrays["precisions"], arrays["shares"], correlations))
+
+    def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
+        """Scores need no exact zeros, so the graphs are ``rough_precision``s."""
+        if self.selection_penalty:
+            return super().score_permutations(train, permuted_labels, test)
+        (block,), (of_test,) = train.blocks.values(), test.blocks.values()
+        regions, correlations = common_regions(block.values)
+        tested, scores = _submatrices(of_test.values, regions), []
+        start_for = cache(partial(_common_start, correlations))
+        for labels in permuted_labels:
+            penalty = self._penalty(block, len(regions), labels)
+            subsets, shares = self._subsets(labels)
+            rho, start = float(penalty.rho), start_for(penalty)
+            means = (_shrunk_mean(correlations[rows]) for rows in subsets)
+            graphs = (rough_precision(mean, rho, SETTLED, start)[0] for mean in means)
+            scores.append(_class_scores(graphs, shares, tested))
+        return np.stack(scores)
+
+    def _penalty(self, block: Block, n_regions: int, labels: Array) -> Penalty:
+        volumes = block.per_row["volumes"].mean() * np.bincount(labels).min()
+        rho = self.graph_penalty or default_penalty(n_regions, volumes)
+        return Penalty(rho, self.selection_penalty, float(self.selection_norm))
+
+    def _subsets(self, labels: Array) -> tuple[Sequence[Array], Array]:
+        """The rows of each graph, and its share in each class's score ``(graphs, classes)``."""
+        classes, subsets, weights = zip(*equal_subsets(labels, self.target.n_scores), strict=True)
+        return subsets, one_hot(np.array(classes), self.target.n_scores) * np.array(weights)[
+            :, None
+        ]
 
     def cost(self, n_samples: int, n_features: int) -> float:
         size = np.sqrt(2 * n_features)

@@ -42,6 +42,8 @@ FINEST_FLOAT32_DUAL_GAP, LEAST_FLOAT32_PIVOT = 5e-5, 1e-3
 RELAXATIONS = (2.0, 1.0, 2.0)
 #: Anderson acceleration mixes this many rounds.
 ANDERSON_MEMORY = 4
+#: The primal and the dual estimate tend to err in opposite directions, and the primal by more.
+PRIMAL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,27 @@ def sparse_precision(
     if solution.state is not None:
         state[block] = solution.state
     return replace(solution, precision=precision, state=None if solution.state is None else state)
+
+
+def rough_precision(
+    correlations: Array, rho: float, settled: float, start: Array | None = None
+) -> tuple[Array, Array | None]:
+    """The graphical lasso's precision without its exact zeros, and a ``start`` for others.
+
+    It is mostly the inverse of the dual's covariance, whose likelihoods settle in fewer rounds than
+    the sparse estimate's. ADMM stops at a squared move of ``settled`` for each node.
+    """
+    dual = feasible_start(correlations, Penalty(rho)) if start is None else None
+    rounded = correlations.astype(np.float32)
+    lassos = _NodeLassos(rounded, rho, dual, start)
+    for _ in range(MAX_ROUNDS):
+        if lassos.iterate() <= settled * len(rounded):
+            dual, columns = lassos.estimates()
+            factor = Cholesky(rounded + dual)
+            mixed = (1 - PRIMAL_SHARE) * factor.inverse() + PRIMAL_SHARE / 2 * (columns + columns.T)
+            if min(factor.log_determinant, log_determinant(mixed)) > -np.inf:
+                return mixed.astype(float), lassos.last_iterate
+    return sparse_precision(correlations, Penalty(rho)).precision, None
 
 
 def feasible_start(covariance: Array, penalty: Penalty) -> Array:

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from bids_app.core.linalg import Cholesky
 from bids_app.models import GMRFClassifier, SparsePrecision
 from bids_app.models.graphical.sinco import take_best_step
-from bids_app.models.graphical.solver import Penalty, objective, sparse_precision
+from bids_app.models.graphical.solver import Penalty, objective, rough_precision, sparse_precision
 
 
 def observations(n=60, d=10):
@@ -168,3 +168,20 @@ def test_strong_networks_are_solved_in_few_rounds_to_the_gap_that_is_claimed(tol
     above = objective(covariance, ours.precision_, penalty) - objective(covariance, theirs, penalty)
     assert -1e-8 < above <= ours.dual_gap_ <= tol
     assert ours.n_iter_ < 60
+
+
+@pytest.mark.parametrize("rho", [0.05, 0.2, 2.0])
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_rough_precision_is_close_to_that_of_scikit_learn(rho, warm):
+    covariance = shared_sources(400, 1)[:40, :40]
+    start = rough_precision(shared_sources(400, 2)[:40, :40], rho, 1e-3)[1] if warm else None
+    theirs = graphical_lasso(covariance, rho, tol=1e-8, enet_tol=1e-10, max_iter=1000)[1]
+    for settled, error in ((2e-3, 0.05), (1e-8, 1e-3)):
+        ours = rough_precision(covariance, rho, settled, start)[0]
+        assert np.linalg.norm(ours - theirs) < error * np.linalg.norm(theirs)
+
+
+def test_a_rough_precision_that_does_not_settle_is_solved_exactly():
+    covariance = np.corrcoef(observations().T)
+    theirs = graphical_lasso(covariance, 0.1, tol=1e-8, enet_tol=1e-10)[1]
+    np.testing.assert_allclose(rough_precision(covariance, 0.1, -1.0)[0], theirs, atol=0.02)
