@@ -34,6 +34,8 @@ STEPS_BETWEEN_CHECKS = 2
 LINE_SEARCH_MEMORY = 10
 #: Rounds of ADMM before dual ascent takes over.
 MAX_ROUNDS = 200
+#: Rounds of ADMM that start dual ascent with the row penalty.
+START_ROUNDS = 8
 #: The duality gap for each node that float32 can be trusted to reach.
 FINEST_FLOAT32_GAP = 1e-7
 #: The same for dual ascent, which inverts in that dtype, and the least pivot that allows it.
@@ -191,11 +193,25 @@ def feasible_start(covariance: Array, penalty: Penalty) -> Array:
     return dual
 
 
+def _lasso_start(covariance: Array, penalty: Penalty) -> Array:
+    """A rough dual point of the graphical lasso. It is feasible with the row penalty too, and ADMM
+    gets there several times as fast as dual ascent. It needs unit variances."""
+    if np.all(penalty.rho) and np.ptp(covariance.diagonal()) < 1e-6:
+        dual = feasible_start(covariance, Penalty(penalty.rho))
+        lassos = _NodeLassos(covariance.astype(np.float32), penalty.rho, dual, None)
+        for _ in range(START_ROUNDS):
+            lassos.iterate()
+        dual = lassos.estimates()[0].astype(float).clip(-penalty.rho, penalty.rho)
+        if log_determinant(covariance + dual) > -np.inf:
+            return dual
+    return feasible_start(covariance, penalty)
+
+
 def _solve(
     covariance: Array, penalty: Penalty, tol: float, max_iter: int, start: Array | None
 ) -> Solution:
     if penalty.tau:
-        return _dual_ascent(covariance, penalty, feasible_start(covariance, penalty), tol, max_iter)
+        return _dual_ascent(covariance, penalty, _lasso_start(covariance, penalty), tol, max_iter)
     size = len(covariance)
     dual = feasible_start(covariance, penalty) if start is None else None
     dtype = np.float32 if tol >= FINEST_FLOAT32_GAP * size else np.float64
