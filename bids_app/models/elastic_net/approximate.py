@@ -71,10 +71,12 @@ def approximate_elastic_net(
     scales: Array,
     targets: Array,
     l2: float,
+    *,
     count: int,
     subsets: Array | None = None,
+    leverages: bool = False,
 ) -> list[Solution]:
-    """As ``solve_elastic_net`` with leverages, which takes over any target that does not settle.
+    """As ``solve_elastic_net``, which takes over any target that does not settle.
     No target's solution depends on the others."""
     rounded, n = scales.astype(np.float32), targets.shape[1]
     if subsets is None:
@@ -82,7 +84,7 @@ def approximate_elastic_net(
     else:
         pairs = zip(rounded, subsets, strict=True)
         designs = [_Design(layouts.columns, own, rows, l2, count) for own, rows in pairs]
-    fits = [_Fit(*pair) for pair in zip(designs, targets, strict=True)]
+    fits = [_Fit(*pair, leverages) for pair in zip(designs, targets, strict=True)]
     room = np.empty((TARGETS_AT_ONCE, len(layouts.columns)), np.float32)
     for batch in gen_slices(len(fits), TARGETS_AT_ONCE):
         for number in range(len(WORKING_SETS)):
@@ -94,9 +96,10 @@ def approximate_elastic_net(
     solutions = []
     for i, fit in enumerate(fits):
         if fit.solution is None:
+            target = targets[i, None]
             own, rows = (scales, None) if subsets is None else (scales[i], subsets[i, None])
             (fit.solution,) = solve_elastic_net(
-                layouts.matrix, own, targets[i, None], l2, count=count, subsets=rows, leverages=True
+                layouts.matrix, own, target, l2, count=count, subsets=rows, leverages=leverages
             )
         solutions.append(fit.solution)
     return solutions
@@ -144,10 +147,11 @@ def _is_complete(sizes: Array, active: Array) -> bool:
 class _Fit:
     """One target's progress: its ``residual`` in all rows, and in the end its ``solution``."""
 
-    def __init__(self, design: _Design, target: Array) -> None:
+    def __init__(self, design: _Design, target: Array, with_leverages: bool) -> None:
         self.design, self.target = design, target[design.rows].astype(np.float32)
         self.residual = np.zeros(len(target), np.float32)
         self.residual[design.rows] = design.typical @ self.target @ design.typical
+        self.with_leverages = with_leverages
         self.solution: Solution | None = None
 
     def improve(self, products: Array, number: int) -> None:
@@ -182,11 +186,14 @@ class _Fit:
             residual, correlations = residual + length * move, correlations + length * change
         self.residual[design.rows] = residual
         if number and has_settled and _is_complete(sizes[members], active):
-            factor = _inverse_factor(columns.compress(active, axis=0), scales[active], l2)
+            leverages = None
+            if self.with_leverages:
+                factor = _inverse_factor(columns.compress(active, axis=0), scales[active], l2)
+                leverages = 1 - np.einsum("ij,ij->j", factor, factor)
             self.solution = Solution(
                 members[active],
                 weights[active] / float(gain),
                 self.target - fitted / float(gain),
                 2 / float(gain),
-                1 - np.einsum("ij,ij->j", factor, factor),
+                leverages,
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -157,13 +158,10 @@ class ElasticNet(LinearLearner):
             rows = subsets = subsets.repeat(width, axis=0)
         means = flat.mean(axis=1, where=rows)
         centred, count = flat - means[:, None], self.count(train.n_features)
-        l2 = self.l2_weight
+        l2, solve = self.l2_weight, partial(solve_elastic_net, matrix)
         if not exact and can_approximate(len(train), scales, l2, count):
-            solutions = approximate_elastic_net(layouts, scales, centred, l2, count, subsets)
-        else:
-            solutions = solve_elastic_net(
-                matrix, scales, centred, l2, count=count, subsets=subsets, leverages=not numeric
-            )
+            solve = partial(approximate_elastic_net, layouts)
+        solutions = solve(scales, centred, l2, count=count, subsets=subsets, leverages=not numeric)
         removed, scores = removed_basis(train), []
         for i, solution in enumerate(solutions):
             active, y = solution.active, centred[i, rows[i]]

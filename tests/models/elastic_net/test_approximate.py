@@ -28,7 +28,9 @@ def test_weights_and_leverages_are_close_to_those_of_scikit_learn(monkeypatch):
     monkeypatch.delattr(approximate, "solve_elastic_net")  # It must settle without that.
     layouts, targets = Layouts(smooth_maps()), centred_targets(3)
     x = layouts.matrix * layouts.unit_scales
-    solutions = approximate_elastic_net(layouts, layouts.unit_scales, targets, 2.0, COUNT)
+    solutions = approximate_elastic_net(
+        layouts, layouts.unit_scales, targets, 2.0, count=COUNT, leverages=True
+    )
     for y, ours in zip(targets, solutions, strict=True):
         theirs = ElasticNet((ours.l1 / 2 + 2) / N, l1_ratio=ours.l1 / (ours.l1 + 4), tol=1e-9)
         weights = theirs.fit(x, y).coef_.copy()
@@ -42,9 +44,11 @@ def test_weights_and_leverages_are_close_to_those_of_scikit_learn(monkeypatch):
 
 def test_a_target_is_solved_alike_in_any_batch():
     layouts, targets = Layouts(smooth_maps()), centred_targets(60)
-    batch = approximate_elastic_net(layouts, layouts.unit_scales, targets, 2.0, COUNT)
+    batch = approximate_elastic_net(layouts, layouts.unit_scales, targets, 2.0, count=COUNT)
     for i in (0, 59):
-        (alone,) = approximate_elastic_net(layouts, layouts.unit_scales, targets[[i]], 2.0, COUNT)
+        (alone,) = approximate_elastic_net(
+            layouts, layouts.unit_scales, targets[[i]], 2.0, count=COUNT
+        )
         np.testing.assert_allclose(alone.residual, batch[i].residual, atol=1e-5)
 
 
@@ -52,7 +56,7 @@ def test_a_target_is_solved_alike_in_any_batch():
 def test_copied_columns_and_an_empty_target_get_the_exact_solution(copies):
     layouts = Layouts(np.tile(smooth_maps()[:, : 8000 // copies], copies))
     scales, targets = layouts.unit_scales, centred_targets(2) * [[0], [1]]
-    ours = approximate_elastic_net(layouts, scales, targets, 2.0, COUNT)
+    ours = approximate_elastic_net(layouts, scales, targets, 2.0, count=COUNT)
     exact = solve_elastic_net(layouts.matrix, scales, targets, 2.0, count=COUNT)
     for one, other in zip(ours, exact, strict=True):
         np.testing.assert_allclose(one.residual, other.residual, atol=0.01)
