@@ -63,9 +63,12 @@ def _prepare(problem: Problem, split: Split) -> tuple[Samples, Samples]:
     if is_adjusted(samples) or any(block.kind != "matrix" for block in samples.blocks.values()):
         return problem.prepare(split)[1:]
     train, test = samples.matrix[split.train], samples.matrix[split.test]
-    mean = train.mean(axis=0, dtype=np.float64).astype(train.dtype)
+    # From the first row, so that a constant column becomes exactly zero even in float32.
+    first = train[0].copy()
+    train -= first
+    mean = np.full(len(train), 1 / len(train), train.dtype) @ train
     train -= mean
-    test -= mean
+    test -= first + mean
     return _with_matrix(samples, split.train, train), _with_matrix(samples, split.test, test)
 
 

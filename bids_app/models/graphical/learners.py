@@ -173,7 +173,7 @@ def _submatrices(correlations: Array, regions: Array) -> Array:
 def mean_correlation(correlations: Array) -> Array:
     """The mean of ``(subjects, d, d)``, made a correlation matrix again if some lack regions."""
     if present_regions(correlations).all():
-        return correlations.mean(axis=0, dtype=float)
+        return correlations.mean(axis=0).astype(float)
     mean = mean_where_known(correlations)
     np.fill_diagonal(mean, 1)
     deficit = max(0.0, -np.linalg.eigvalsh(mean)[0])
@@ -205,7 +205,9 @@ def log_likelihoods(precision: Array, correlations: Array) -> Array:
     Regions that a subject lacks are integrated out.
     """
     present = present_regions(correlations)
-    fits = log_determinant(precision) - np.einsum("sij,ij->s", correlations, precision)
+    # Converting float32 correlations would take longer than the products.
+    by_region = np.vecdot(correlations, precision.astype(correlations.dtype, copy=False))
+    fits = log_determinant(precision) - by_region.sum(axis=1, dtype=float)
     for row in np.flatnonzero(~present.all(axis=1)):
         has, lacks = present[row], ~present[row]
         across = precision[lacks][:, has]
