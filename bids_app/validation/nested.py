@@ -78,9 +78,7 @@ def _with_matrix(samples: Samples, rows: Array, matrix: Array) -> Samples:
     for name, columns in samples.by_block(matrix.T).items():
         per_row = {key: values[rows] for key, values in samples.blocks[name].per_row.items()}
         blocks[name] = replace(samples.blocks[name], values=columns.T, per_row=per_row)
-    taken = Samples(blocks, {name: values[rows] for name, values in samples.table.items()})
-    vars(taken)["matrix"] = matrix  # Else the cached property would join the blocks again.
-    return taken
+    return Samples(blocks, {name: values[rows] for name, values in samples.table.items()})
 
 
 def _has_plain_folds(problem: Problem) -> bool:

@@ -110,13 +110,8 @@ class _Design:
     columns that no target chose."""
 
     def __init__(self, columns: Array, scales: Array, rows: Array, l2: float, count: int) -> None:
-        self._columns, self.scales, self.rows, self.l2, self.count = (
-            columns,
-            scales,
-            rows,
-            l2,
-            count,
-        )
+        self._columns, self.scales, self.rows = columns, scales, rows
+        self.l2, self.count = l2, count
         index = np.arange(0, len(scales), max(1, len(scales) // TYPICAL_COLUMNS))
         shift = l2 * len(index) / (START_SHARE * count)
         self.typical = _inverse_factor(self.gather(index), scales[index], shift)

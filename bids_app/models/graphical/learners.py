@@ -279,9 +279,8 @@ class GraphLikelihood(Learner):
     def _subsets(self, labels: Array) -> tuple[Sequence[Array], Array]:
         """The rows of each graph, and its share in each class's score ``(graphs, classes)``."""
         classes, subsets, weights = zip(*equal_subsets(labels, self.target.n_scores), strict=True)
-        return subsets, one_hot(np.array(classes), self.target.n_scores) * np.array(weights)[
-            :, None
-        ]
+        members = one_hot(np.array(classes), self.target.n_scores)
+        return subsets, members * np.array(weights)[:, None]
 
     def cost(self, n_samples: int, n_features: int) -> float:
         size = np.sqrt(2 * n_features)
