@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bids_app.core.arrays import Array, inner_products, mean_diagonal
 from bids_app.core.columns import Voxels
@@ -21,6 +22,12 @@ GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
 def families(samples: Samples) -> list[str]:
     """The feature families, each of which has a kernel of its own."""
     return list(dict.fromkeys(block.source for block in samples.blocks.values()))
+
+
+def sufficient_precision(features: Array) -> DTypeLike:
+    """For the inner products of ``(..., rows, columns)``. If they are wide, the least penalty is
+    far above float32's rounding."""
+    return features.dtype if features.shape[-1] > features.shape[-2] else np.float64
 
 
 @dataclass(frozen=True)
@@ -62,10 +69,8 @@ class Kernel:
         kernels = np.zeros((len(names), len(rows), len(train)))
         for name, block in train.blocks.items():
             left, right = rows.blocks[name].values, block.values
-            # The least penalty is far above float32's rounding, so wide blocks can use its speed.
-            precision = right.dtype if right.shape[1] > len(train) else np.float64
             kernel = kernels[names.index(block.source)]
-            kernel += inner_products(left, right, precision)
+            kernel += inner_products(left, right, sufficient_precision(right))
             if (damping := self.damping.get(name)) is not None:
                 kernel -= np.outer((left @ damping).astype(float), right @ damping)
         for family, mixing in self.mixing.items():

@@ -13,9 +13,9 @@ from bids_app.core.learning import Fitted, LinearLearner, SharedFit, Step
 from bids_app.core.samples import RANK_TOLERANCE, Block, Samples, rows_by_unit
 from bids_app.models.calibration import fit_calibration_slope
 from bids_app.models.covariates import removed_basis, removed_design
-from bids_app.models.ridge.kernel import Kernel, families
+from bids_app.models.ridge.kernel import Kernel, families, sufficient_precision
 from bids_app.models.ridge.scaling import ScaleVoxels
-from bids_app.models.ridge.solver import RidgeSolution, Spectrum, family_mixes, solve
+from bids_app.models.ridge.solver import RidgeSolution, Spectra, Spectrum, family_mixes, solve
 from bids_app.models.thresholds import fit_thresholds
 
 #: A fold is fitted to its observed labels and then to their permutations, on the same spectra.
@@ -77,6 +77,17 @@ class Ridge(LinearLearner):
         kernel, solution = self._solve(train, permuted_labels)
         scores = solution.deviations(kernel.between(test, train)) + solution.intercept
         return scores, solution.held_out
+
+    def score_own_features(
+        self, train: Samples, permuted_labels: Array, of_train: Array, of_test: Array
+    ) -> Array:
+        """See ``top_k.learner.FitsOwnFeatures``."""
+        precision = sufficient_precision(of_train)
+        of_train, of_test = (part.astype(precision, copy=False) for part in (of_train, of_test))
+        spectra = Spectra.of((of_train @ of_train.mT).astype(float), removed_basis(train))
+        groups = rows_by_unit(train.table["unit"])
+        solution = solve([spectra], family_mixes(1), groups, self.target, permuted_labels)
+        return of_test @ of_train.mT @ solution.dual + solution.intercept
 
     def shared_fit(self, train: Samples, test: Samples) -> SharedFit:
         from bids_app.models.ridge.subsets import RidgeFold

@@ -97,6 +97,35 @@ class Spectrum:
 
 
 @dataclass(frozen=True)
+class Spectra:
+    """A ``Spectrum`` for each of L label sets that have features of their own, as after ranking.
+    Its penalties are multiples of each one's scale."""
+
+    values: Array
+    vectors: Array
+    removed: Array
+    scales: Array
+
+    @classmethod
+    def of(cls, grams: Array, removed: Array) -> "Spectra":
+        rest = np.linalg.qr(removed, mode="complete").Q[:, removed.shape[1] :]
+        values, vectors = np.linalg.eigh(rest.T @ grams @ rest)
+        return cls(values.clip(0), rest @ vectors, removed, mean_diagonal(grams))
+
+    def fits(self, labels: Array, groups: Sequence[Array]) -> Iterator[tuple[float, Array, Array]]:
+        by_set = labels.reshape(len(labels), len(self.scales), -1).swapaxes(0, 1)
+        shifted = self.values + np.outer(PENALTIES, self.scales)[..., None]
+        scaled = self.vectors / shifted[..., None, :]
+        duals = scaled @ (self.vectors.mT @ by_set)
+        residuals = _held_out_residuals(unit_blocks(scaled, self.vectors, groups), duals, groups)
+        flat = (part.swapaxes(1, 2).reshape(-1, *labels.shape) for part in (duals, residuals))
+        return zip(PENALTIES, *flat, strict=True)
+
+    def projection_blocks(self, groups: Sequence[Array]) -> list[Array]:
+        return unit_blocks(self.vectors[0], self.vectors[0], groups)
+
+
+@dataclass(frozen=True)
 class Downdate:
     """The equations of some of a spectrum's rows, without another eigendecomposition.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,14 +14,23 @@ from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.samples import Samples
 from bids_app.features.connectivity.solver import Connectome
 from bids_app.features.preparation import Centre
-from bids_app.models.ridge.learner import Ridge
-from bids_app.models.ridge.own_features import score_own_features
 from bids_app.models.top_k.solver import Shortlist, keep_columns
 
 #: Label sets are fitted together while their kept features are fewer values than this.
 VALUES_AT_ONCE = 2**20
 #: The last ranking of some training rows. In tuning, it serves every candidate.
 _SHORTLISTS: WeakKeyDictionary[Samples, Shortlist] = WeakKeyDictionary()
+
+
+@runtime_checkable
+class FitsOwnFeatures(Protocol):
+    """A learner that fits many label sets at once, though each has features of its own."""
+
+    def score_own_features(
+        self, train: Samples, permuted_labels: Array, of_train: Array, of_test: Array
+    ) -> Array:
+        """Scores ``(L, test rows, n_scores)``, from features of one family, ``(L, rows, k)``.
+        ``train`` gives the rows' units and covariates."""
 
 
 def ranked_features(samples: Samples) -> Array:
@@ -104,11 +114,9 @@ class TopK(Learner):
         is_one_family = len({block.source for block in train.blocks.values()}) == 1
         scores = []
         for shortlist, kept, shifts in self._selections(train, permuted_labels):
-            if isinstance(self.inner, Ridge) and is_one_family:
+            if isinstance(self.inner, FitsOwnFeatures) and is_one_family:
                 of_test = shortlist.gather(test.matrix) + shifts[:, None]
-                scores.append(
-                    score_own_features(self.target, train, shortlist.labels, kept, of_test)
-                )
+                scores.append(self.inner.score_own_features(train, shortlist.labels, kept, of_test))
                 continue
             for labels, columns, shift in zip(
                 shortlist.labels, shortlist.columns, shifts, strict=True
