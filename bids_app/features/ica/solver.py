@@ -27,9 +27,9 @@ SCALE_CURVATURE = 1.3
 CHUNK_VALUES, CHUNK_MULTIPLICATIONS, LEAST_CHUNK_VOXELS = 30_000, 10**6, 256
 #: A restart draws its voxels with replacement, and at most this many for each component.
 VOXELS_PER_COMPONENT = 500
-#: Infomax stops once its gradient is this share of the gradient's own sampling error. A restart
-#: may stop sooner, as resampling its voxels moves it by the whole of that error.
-TOLERANCE, RESTART_TOLERANCE = 0.25, 0.5
+#: Infomax stops once its gradient is this share of the gradient's own sampling error. Restarts that
+#: stopped sooner would lower the stability that is reported.
+TOLERANCE = 0.25
 MIN_MATCH_CORRELATION = 0.5
 
 
@@ -244,7 +244,7 @@ def icasso(white: Array, restarts: int, seed: int) -> tuple[Array, Array, float]
         drawn, counts = np.unique(rng.integers(n_voxels, size=n_drawn), return_counts=True)
         sample, whitener = whiten(white.take(drawn, axis=1), counts)
         start = random_rotation(size, rng)
-        runs.append(infomax(sample, start, RESTART_TOLERANCE / np.sqrt(n_drawn), counts) @ whitener)
+        runs.append(infomax(sample, start, TOLERANCE / np.sqrt(n_drawn), counts) @ whitener)
     # As the maps are white, sources correlate as their unmixing rows do.
     estimates = _unit_rows(np.vstack(runs))
     clusters = cluster_estimates(np.abs(estimates @ estimates.T), size)
