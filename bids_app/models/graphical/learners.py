@@ -33,9 +33,13 @@ from bids_app.models.top_k.solver import orthonormal
 MAX_FEATURES = 2000
 #: The duality gap for each variable at which a classifier's scores have settled.
 GAP_PER_VARIABLE = 1e-4
-#: The squared move for each node at which a rough graph scores about as closely as that, and the
-#: same for the graph that starts the others.
+#: The same for groups' graphs, whose likelihoods differ little. The row penalty is too slow for it.
+GAP_PER_REGION = 1e-6
+#: The squared move for each node at which a rough graph's scores have settled, and the same for
+#: the graph that starts the others.
 SETTLED, START_SETTLED = 2e-3, 5e-4
+#: A larger penalty leaves the groups' graphs so alike that rough ones cannot tell them apart.
+LARGEST_ROUGH_PENALTY = 0.1
 #: A class that is this much larger than the smallest leaves its surplus out, to save a fit.
 SURPLUS = 0.1
 #: Correlations are shrunk this far, so that near copies of a region cannot dominate the likelihood.
@@ -240,9 +244,8 @@ class GraphLikelihood(Learner):
         penalty = self._penalty(block, len(regions), labels)
         start = None if penalty.tau else _common_start(correlations, penalty)
         subsets, shares = self._subsets(labels)
-        graphs = [
-            fit_graph(correlations[rows], penalty, GAP_PER_VARIABLE, start) for rows in subsets
-        ]
+        gap = GAP_PER_VARIABLE if penalty.tau else GAP_PER_REGION
+        graphs = [fit_graph(correlations[rows], penalty, gap, start) for rows in subsets]
         precisions = np.array([graph.precision for graph in graphs])
         return Fitted(
             {"penalty": penalty.rho, "converged": all(graph.converged for graph in graphs)},
@@ -255,7 +258,7 @@ class GraphLikelihood(Learner):
         return Prediction(_class_scores(arrays["precisions"], arrays["shares"], correlations))
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
-        """Scores need no exact zeros, so the graphs are ``rough_precision``s."""
+        """Scores need no exact zeros, so at the usual penalties a ``rough_precision`` will do."""
         if self.selection_penalty:
             return super().score_permutations(train, permuted_labels, test)
         (block,), (of_test,) = train.blocks.values(), test.blocks.values()
@@ -266,8 +269,12 @@ class GraphLikelihood(Learner):
             penalty = self._penalty(block, len(regions), labels)
             subsets, shares = self._subsets(labels)
             rho, start = float(penalty.rho), start_for(penalty)
-            means = (_shrunk_mean(correlations[rows]) for rows in subsets)
-            graphs = (rough_precision(mean, rho, SETTLED, start)[0] for mean in means)
+            graphs = [
+                rough_precision(_shrunk_mean(correlations[rows]), rho, SETTLED, start)[0]
+                if rho <= LARGEST_ROUGH_PENALTY
+                else fit_graph(correlations[rows], penalty, GAP_PER_REGION, start).precision
+                for rows in subsets
+            ]
             scores.append(_class_scores(graphs, shares, tested))
         return np.stack(scores)
 

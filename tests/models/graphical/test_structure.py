@@ -118,8 +118,8 @@ def test_edge_tests_find_the_planted_edge_and_hold_their_level(planted):
     assert 0.01 < np.mean(p <= 0.05) < 0.1
 
 
-@pytest.mark.parametrize("tau", [0.0, 0.05])
-def test_permutations_score_as_converged_graphs_do(tau):
+@pytest.mark.parametrize(("rho", "tau"), [(0.07, 0.0), (0.07, 0.05), (0.25, 0.0)])
+def test_permutations_score_as_converged_graphs_do(rho, tau):
     rng, labels = np.random.default_rng(0), np.arange(16) % 2
     values = subjects(module(40, 20, 0.4), 40, 100, rng)
     values[0, 3] = values[0, :, 3] = values[20, 5] = values[20, :, 5] = np.nan
@@ -127,10 +127,10 @@ def test_permutations_score_as_converged_graphs_do(tau):
     block.per_row["volumes"] = np.full(40, 100)
     samples = Samples({"c": block}, {"unit": np.arange(40)})
     permuted = np.array([rng.permutation(labels) for _ in range(3)])
-    ours = GraphLikelihood(TARGET, 0.07, tau).score_permutations(
+    ours = GraphLikelihood(TARGET, rho, tau).score_permutations(
         samples.take(np.arange(16)), permuted, samples.take(np.arange(16, 40))
     )
     for own, scores in zip(permuted, ours, strict=True):
-        graphs = (fit_graph(values[:16][own == k], Penalty(0.07, tau), 1e-8) for k in (0, 1))
+        graphs = (fit_graph(values[:16][own == k], Penalty(rho, tau), 1e-8) for k in (0, 1))
         first, second = (log_likelihoods(graph.precision, values[16:]) for graph in graphs)
         assert np.std(np.diff(scores)[:, 0] - second + first) < 0.1 * np.std(second - first)
