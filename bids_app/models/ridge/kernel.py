@@ -17,6 +17,9 @@ from bids_app.models.covariates import removed_basis
 
 #: The global signal keeps this share of the maps' variance, or that of this many voxels if more.
 GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
+#: Shared variation counts from this many training units, and fully from that many. With few, a
+#: left-out unit scores far less than a new one would, and the calibration would go wrong.
+FEWEST_UNITS, ENOUGH_UNITS = 20, 60
 
 
 def families(samples: Samples) -> list[str]:
@@ -56,10 +59,13 @@ class Kernel:
         maps = {name: block for name, block in wide.items() if isinstance(block.columns, Voxels)}
         kernel = cls({name: global_damping(block) for name, block in maps.items()}, {})
         grams, mixing = kernel.between(train, train), {}
+        removed, groups = removed_basis(train), rows_by_unit(train.table["unit"])
+        free_units = sum(map(len, groups)) - (removed.shape[1] - 1)  # Each covariate takes one.
+        strength = float(np.interp(free_units, (FEWEST_UNITS, ENOUGH_UNITS), (0, 1)))
         for number, family in enumerate(families(train)):
-            if any(block.source == family for block in wide.values()):
+            if strength and any(block.source == family for block in wide.values()):
                 grams[number], mixing[family] = favour_shared_variation(
-                    grams[number], removed_basis(train), rows_by_unit(train.table["unit"])
+                    grams[number], removed, groups, strength
                 )
         return replace(kernel, mixing=mixing), grams
 
@@ -107,14 +113,14 @@ def global_damping(block: Block) -> Array:
 
 
 def favour_shared_variation(
-    gram: Array, removed: Array, groups: Sequence[Array]
+    gram: Array, removed: Array, groups: Sequence[Array], strength: float = 1.0
 ) -> tuple[Array, Array]:
     """Count two rows as more alike if they resemble the same other subjects.
 
     Ridge expects an effect in any direction alike, though most directions of a wide matrix hold
     only noise. Let S be the Gram matrix without each unit's products with itself, which hold that
     noise. Adding a multiple of S @ S favours the directions in which subjects really differ. As no
-    row counts as its own neighbour, a left-out row is scored much as a new one is.
+    row counts as its own neighbour, one of many units scores about the same left out as new.
 
     Parameters
     ----------
@@ -123,6 +129,8 @@ def favour_shared_variation(
         An orthonormal basis of what was regressed out of the features.
     groups : sequence of arrays
         The units, as ``rows_by_unit`` gives them.
+    strength : float
+        From 0 to 1: the share of the usual multiple that is added.
 
     Returns
     -------
@@ -141,6 +149,7 @@ def favour_shared_variation(
     shared = (gram - own) / scale
     # The added part never outweighs the inner products, however strong one pattern is.
     size = np.vdot(shared, shared) / n
-    weight, growth = 1 / (1 + size), 1 + size / (1 + size)
+    weight = strength / (1 + size)
+    growth = 1 + weight * size
     mixing = np.eye(n) + weight * shared
     return (gram + weight * scale * (shared @ shared.T)) / growth, mixing / growth

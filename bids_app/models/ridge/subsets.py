@@ -116,10 +116,11 @@ class _Subset(SubsetFit):
         # Padding the coefficients spares a copy of the kernels.
         dual = np.zeros((len(labels), len(self.fold.units), solution.dual.shape[2]))
         dual[:, self.train] = solution.dual
-        scores = replace(solution, dual=dual).deviations(self.fold.kernels)[:, self.scored]
+        padded = replace(solution, dual=dual)
+        scores = padded.deviations(self.fold.kernels)[:, self.scored]
         if self.coordinates is not None:
             # As if the features had been centred and adjusted on this subset.
-            slopes = self.systems[0].removed.T @ scores[:, -len(self.train) :]
+            slopes = self.systems[0].removed.T @ padded.deviations(self.fold.grams)[:, self.train]
             scores -= self.coordinates @ slopes
         return scores + solution.intercept, solution.held_out
 

@@ -8,6 +8,7 @@ from bids_app.core.columns import Named
 from bids_app.core.samples import rows_by_unit
 from bids_app.models.ridge.kernel import Kernel, favour_shared_variation
 from bids_app.validation.evaluation import cross_validate
+from bids_app.validation.splits import Split
 from tests.support import array_problem
 
 
@@ -59,13 +60,13 @@ def test_independent_noise_is_not_taken_for_shared_variation_after_removing_cova
 @pytest.mark.parametrize("numeric", [False, True])
 def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric):
     rng = np.random.default_rng(0)
-    x, loadings = with_factors(rng, 50, 2000, 0.2)
-    x += rng.normal(size=(50, 1))
+    x, loadings = with_factors(rng, 90, 2000, 0.2)
+    x += rng.normal(size=(90, 1))
     y = loadings[:, 0] if numeric else (loadings[:, 0] > 0).astype(int)
-    learner, samples = prepared(x, y, {"unit": np.arange(50) // 2})
-    train, test = samples.take(np.arange(40)), samples.take(np.arange(40, 50))
-    by_weights = learner.predict(learner.fit(train, y[:40]), test).scores
-    (by_kernel,) = learner.score_permutations(train, y[None, :40], test)
+    learner, samples = prepared(x, y, {"unit": np.arange(90) // 2})
+    train, test = samples.take(np.arange(80)), samples.take(np.arange(80, 90))
+    by_weights = learner.predict(learner.fit(train, y[:80]), test).scores
+    (by_kernel,) = learner.score_permutations(train, y[None, :80], test)
     np.testing.assert_allclose(by_weights, by_kernel, atol=1e-3 * by_kernel.std())
 
 
@@ -116,3 +117,33 @@ def test_a_target_that_follows_shared_variation_is_predicted_better_and_at_its_s
         slopes.append(np.polyfit(scores[0], y[200:], 1)[0])
     assert min(gains) > 0
     assert np.mean(slopes) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("n_units", [2, 4, 30])
+def test_few_large_units_do_not_inflate_the_predictions(n_units):
+    slopes = []
+    for rng in map(np.random.default_rng, range(4)):
+        x, loadings = with_factors(rng, 420, 2000, 0.1)
+        y = loadings[:, 0] + 0.3 * rng.normal(size=420)
+        problem = array_problem(x, y, {"unit": np.arange(420) % n_units})
+        final, _ = problem.pipeline.fit(problem.samples.take(np.arange(120)), y[:120])
+        scores = problem.pipeline.predict(final, problem.samples).scores[120:, 0]
+        slopes.append(np.polyfit(scores, y[120:], 1)[0])
+    assert np.mean(slopes) == pytest.approx(1, abs=0.25)
+
+
+def test_a_target_that_only_a_distinct_subgroup_has_is_predicted_without_an_offset():
+    rng, is_patient = np.random.default_rng(0), np.arange(700) % 2 == 1
+    x, loadings = with_factors(rng, 700, 3000, 0.1)
+    pattern = np.linalg.lstsq(loadings, x)[0][0]
+    x += 4 * np.outer(is_patient, pattern)
+    y = loadings[:, 0] + 0.7 * rng.normal(size=700)
+    problem = array_problem(x, y)
+    _, train, test = problem.prepare(Split(0, 0, np.arange(100), np.arange(100, 700)))
+    rows = np.flatnonzero(is_patient[:100]), np.flatnonzero(is_patient[100:])
+    means = []
+    for plain in (False, True):  # The plain ridge shares the error of the training rows' mean.
+        learner = replace(problem.pipeline.learner, plain_ridge=plain)
+        (fit,) = learner.shared_fit(train, test).on_subsets([rows])
+        means.append(fit.predict(learner, y[rows[0]])[0].scores.mean())
+    assert means[0] == pytest.approx(means[1], abs=0.1 * y.std())
