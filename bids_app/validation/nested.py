@@ -115,7 +115,7 @@ def refitted_pipeline(learner: Learner, train: Samples) -> Pipeline:
 
 
 @dataclass(frozen=True)
-class _Rescaled(Learner):
+class Rescaled(Learner):
     """Rescales a learner's scores by how it does on held-out training rows. Neither the AUC nor r
     depends on that scale, so permutations skip the inner loop."""
 
@@ -144,7 +144,7 @@ class _Rescaled(Learner):
 
 
 @dataclass(frozen=True)
-class Calibrated(_Rescaled):
+class Calibrated(Rescaled):
     """Adds probabilities and thresholds to a classifier. The scores stay as they are."""
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
@@ -160,7 +160,7 @@ class Calibrated(_Rescaled):
 
 
 @dataclass(frozen=True)
-class Shrunk(_Rescaled):
+class Shrunk(Rescaled):
     """Draws predicted numbers towards the training mean, by the labels' slope on the held-out
     predictions. A model that chooses among many features fits noise, and without this would err
     by more than the mean does."""

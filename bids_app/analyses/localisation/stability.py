@@ -15,6 +15,7 @@ from bids_app.core.arrays import Array, safe_divide
 from bids_app.core.errors import DataError
 from bids_app.validation.cross_validation import Problem
 from bids_app.validation.evaluation import Outcome, workers_for_folds
+from bids_app.validation.nested import Rescaled
 
 #: The sample is halved once for so many folds, which adds a tenth to their cost.
 FOLDS_PER_SPLIT, MAX_SPLITS = 10, 5
@@ -27,6 +28,8 @@ def pattern_stability(outcome: Outcome) -> PatternStability | None:
     problem = outcome.problem
     if problem.samples.n_features < MIN_FEATURES:
         return None
+    if isinstance(learner := problem.pipeline.learner, Rescaled):  # No correlation depends on it.
+        problem = replace(problem, pipeline=replace(problem.pipeline, learner=learner.inner))
     count = min(ceil(len(problem.splits) / FOLDS_PER_SPLIT), MAX_SPLITS)
     plan = replace(problem.plan, split_by="unit", folds=2, repeats=count)
     splits = [split for split in plan.splits(problem.samples.table) if split.fold == 0]
