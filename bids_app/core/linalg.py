@@ -10,17 +10,17 @@ LARGEST_BLOCK = 64
 
 
 class Cholesky:
-    """Factorises a symmetric matrix in its own dtype, for its inverse. ``log_determinant`` is -inf
-    unless it is positive definite."""
+    """Factorises a symmetric matrix in its own dtype, for its inverse and the ``inverse_factor`` of
+    its lower triangular factor. ``log_determinant`` is -inf unless it is positive definite."""
 
     def __init__(self, matrix: Array) -> None:
-        self._inverse_factor, self.log_determinant = np.zeros(matrix.shape, matrix.dtype), -np.inf
-        if _invert_factor(matrix, self._inverse_factor):
-            diagonal = self._inverse_factor.diagonal()
+        self.inverse_factor, self.log_determinant = np.zeros(matrix.shape, matrix.dtype), -np.inf
+        if _invert_factor(matrix, self.inverse_factor):
+            diagonal = self.inverse_factor.diagonal()
             self.log_determinant = -2 * float(np.log(diagonal, dtype=float).sum())
 
     def inverse(self) -> Array:
-        return self._inverse_factor.T @ self._inverse_factor
+        return self.inverse_factor.T @ self.inverse_factor
 
 
 def _invert_factor(matrix: Array, out: Array) -> bool:

@@ -10,10 +10,9 @@ which leaves t free, and after each of them u is rescaled to keep the count of a
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.blas import ssyrk
-from scipy.linalg.lapack import spotrf, strtri
 
 from bids_app.core.arrays import Array, gen_slices
+from bids_app.core.linalg import Cholesky
 from bids_app.models.elastic_net.solver import (
     START_SHARE,
     Solution,
@@ -38,6 +37,8 @@ STRAY_SHARE = 0.003
 TARGETS_AT_ONCE = 50
 #: The start is a ridge regression on about this many columns.
 TYPICAL_COLUMNS = 2000
+#: One in so many columns is sampled to guess a working set's threshold.
+SAMPLE_STRIDE = 17
 
 
 class Layouts:
@@ -128,8 +129,20 @@ class _Design:
 def _inverse_factor(columns: Array, scales: Array, l2: float) -> Array:
     """F, where F'F is the inverse of the Hessian ``I + XX' / l2``. Overwrites ``columns``."""
     columns *= scales[:, None]
-    hessian = ssyrk(1 / l2, columns.T, 1.0, np.eye(columns.shape[1], dtype=np.float32), lower=True)
-    return strtri(spotrf(hessian, lower=True, overwrite_a=True)[0], lower=True)[0]
+    hessian = columns.T @ columns / np.float32(l2)
+    hessian.flat[:: len(hessian) + 1] += 1
+    return Cholesky(hessian).inverse_factor
+
+
+def _largest(sizes: Array, count: int) -> Array:
+    """The indices of the ``count`` largest, and any ties. A sample first rules out most others."""
+    sample = sizes[::SAMPLE_STRIDE]
+    rank = min(2 * count // SAMPLE_STRIDE + 1, len(sample))
+    index = np.flatnonzero(sizes >= np.partition(sample, -rank)[-rank])
+    if len(index) < count:
+        index = np.arange(len(sizes))
+    candidates = sizes[index]
+    return index[candidates >= np.partition(candidates, -count)[-count]]
 
 
 def _is_complete(sizes: Array, active: Array) -> bool:
@@ -153,8 +166,7 @@ class _Fit:
         """Solve on the working set of this pass, given the residual's product with each column."""
         design, count, l2 = self.design, self.design.count, self.design.l2
         sizes = np.abs(products) * design.scales
-        size = int(WORKING_SETS[number] * count)
-        members = np.flatnonzero(sizes >= np.partition(sizes, -size)[-size])
+        members = _largest(sizes, int(WORKING_SETS[number] * count))
         columns, scales = design.gather(members), design.scales[members]
         residual, correlations = self.residual[design.rows], products[members] * scales
         factor = design.typical

@@ -18,12 +18,14 @@ from bids_app.models.elastic_net.approximate import (
     can_approximate,
 )
 from bids_app.models.elastic_net.solver import (
+    MANY_TARGETS,
     Solution,
     default_n_active,
     remove_in_turn,
     solve_elastic_net,
     subset_scales,
     too_few_active,
+    transposed,
     unit_scales,
 )
 
@@ -48,7 +50,7 @@ class SparseScore:
 
     def predict(self, matrix: Array, centred_on: Array | None = None) -> Array:
         """Scores ``(rows,)``, as if the features were centred on the flagged rows, if any."""
-        sums = matrix.take(self.active, axis=1) @ self.weights
+        sums = matrix[:, self.active] @ self.weights
         return sums + self.intercept - (0 if centred_on is None else sums[centred_on].mean())
 
 
@@ -87,7 +89,8 @@ class ElasticNet(LinearLearner):
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         solved = self._solve(train, permuted_labels)
-        predicted = [[score.predict(test.matrix) for score in scores] for scores in solved]
+        matrix = transposed(test.matrix).T if len(solved) >= MANY_TARGETS else test.matrix
+        predicted = [[score.predict(matrix) for score in scores] for scores in solved]
         return self.target.as_scores(np.array(predicted).mT)
 
     def score_subsets(self, samples: Samples, labels: Array, subsets: Array) -> Array:

@@ -126,7 +126,7 @@ def solve_elastic_net(
     """
     n, width = matrix.shape
     many = len(targets) >= MANY_TARGETS
-    source = _Source(_transposed(matrix) if many else matrix.T)
+    source = _Source(transposed(matrix) if many else matrix.T)
     starts = targets
     if many and count and subsets is None and l2 >= LEAST_START_L2 and width > 4 * count:
         starts = _expected_residuals(source.columns, scales, targets, count / l2)
@@ -153,7 +153,7 @@ def solve_elastic_net(
     return solutions
 
 
-def _transposed(matrix: Array) -> Array:
+def transposed(matrix: Array) -> Array:
     """A copy with each column in one piece, made in blocks that stay in the CPU cache."""
     columns = np.empty(matrix.shape[::-1], matrix.dtype)
     for part in gen_slices(len(columns), 128):

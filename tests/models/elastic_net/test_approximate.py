@@ -73,3 +73,11 @@ def test_permutations_of_many_features_score_as_exact_fits(labels):
     for own, scores in zip(permuted, learner.score_permutations(rows, permuted, new), strict=True):
         exact = learner.predict(learner.fit(rows, own), new).scores
         assert np.sqrt(np.mean((scores - exact) ** 2)) < 0.01 * exact.std()
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_a_working_set_has_exactly_the_largest_columns(misleading):
+    sizes = np.random.default_rng(0).random(20_000)
+    sizes[:: approximate.SAMPLE_STRIDE] += misleading
+    expected = np.sort(np.argsort(sizes)[-1500:])
+    np.testing.assert_array_equal(approximate._largest(sizes, 1500), expected)
