@@ -1,7 +1,7 @@
 """Ridge's kernel: the rows' inner products, with two changes for wide brain data.
 
-The global signal of maps is damped, and patterns of variation that many subjects share get more
-weight. Both are linear in a new row, so the model is still one weight for each feature.
+The global signal of maps may be damped, and patterns of variation that many subjects share get
+more weight. Both are linear in a new row, so the model is still one weight for each feature.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,14 @@ from bids_app.models.covariates import removed_basis
 
 #: The global signal keeps this share of the maps' variance, or that of this many voxels if more.
 GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
+#: Up to this many training rows, the leave-one-out error decides whether to damp it. With more,
+#: even the damped signal stands far above the noise, so an effect on it is found either way.
+MOST_ROWS_TO_CHOOSE = 400
+#: Fused families count alike, or one leads and the others count for this much.
+MINOR_WEIGHT = 0.03
 #: Shared variation counts from this many training units, and fully from that many. With few, a
 #: left-out unit scores far less than a new one would, and the calibration would go wrong.
 FEWEST_UNITS, ENOUGH_UNITS = 20, 60
-
-
-def families(samples: Samples) -> list[str]:
-    """The feature families, each of which has a kernel of its own."""
-    return list(dict.fromkeys(block.source for block in samples.blocks.values()))
 
 
 def sufficient_precision(features: Array) -> DTypeLike:
@@ -37,6 +37,9 @@ def sufficient_precision(features: Array) -> DTypeLike:
 class Kernel:
     """What the training rows teach the kernel. It uses no labels.
 
+    The kernel has a part for each family. If damping is optional, each family has a second part,
+    which puts its global signal back.
+
     Attributes
     ----------
     damping : mapping of block to array of shape (voxels,)
@@ -45,55 +48,80 @@ class Kernel:
         Applied to the dual coefficients. See ``favour_shared_variation``.
     """
 
+    families: Sequence[str]
     damping: Mapping[str, Array]
+    is_damping_optional: bool
     mixing: Mapping[str, Array]
 
     @classmethod
     def fit(cls, train: Samples, plain: bool) -> tuple["Kernel", Array]:
-        """The kernel, and its Gram matrices ``(families, train, train)``."""
+        """The kernel, and its Gram matrices ``(parts, train, train)``."""
         wide = {
             name: block
             for name, block in train.blocks.items()
             if block.values.shape[1] > len(train) and not (plain or block.learned_columns)
         }
         maps = {name: block for name, block in wide.items() if isinstance(block.columns, Voxels)}
-        kernel = cls({name: global_damping(block) for name, block in maps.items()}, {})
+        damping = {name: global_damping(block) for name, block in maps.items()}
+        is_optional = len(train) <= MOST_ROWS_TO_CHOOSE and any(map(np.any, damping.values()))
+        families = list(dict.fromkeys(block.source for block in train.blocks.values()))
+        kernel = cls(families, damping, is_optional, {})
         grams, mixing = kernel.between(train, train), {}
         removed, groups = removed_basis(train), rows_by_unit(train.table["unit"])
         free_units = sum(map(len, groups)) - (removed.shape[1] - 1)  # Each covariate takes one.
         strength = float(np.interp(free_units, (FEWEST_UNITS, ENOUGH_UNITS), (0, 1)))
-        for number, family in enumerate(families(train)):
+        for number, family in enumerate(families):
             if strength and any(block.source == family for block in wide.values()):
                 grams[number], mixing[family] = favour_shared_variation(
                     grams[number], removed, groups, strength
                 )
         return replace(kernel, mixing=mixing), grams
 
+    @property
+    def mixes(self) -> Array:
+        """The candidate weightings of the parts, ``(mixes, parts)``."""
+        mixes = np.ones((1, len(self.families)))
+        if len(self.families) > 1:
+            mixes = np.vstack([mixes, np.eye(len(self.families)).clip(MINOR_WEIGHT)])
+        mixes /= mixes.sum(axis=1, keepdims=True)
+        if self.is_damping_optional:
+            return np.block([[mixes, np.zeros_like(mixes)], [mixes, mixes]])
+        return mixes
+
     def between(self, rows: Samples, train: Samples) -> Array:
-        """What multiplies the dual coefficients to score rows, ``(families, rows, train)``."""
-        names = families(train)
-        kernels = np.zeros((len(names), len(rows), len(train)))
+        """What multiplies the dual coefficients to score rows, ``(parts, rows, train)``."""
+        shape = len(self.families), len(rows), len(train)
+        kernels, taken_out = np.zeros(shape), np.zeros(shape)
         for name, block in train.blocks.items():
             left, right = rows.blocks[name].values, block.values
-            kernel = kernels[names.index(block.source)]
-            kernel += inner_products(left, right, sufficient_precision(right))
+            number = self.families.index(block.source)
+            kernels[number] += inner_products(left, right, sufficient_precision(right))
             if (damping := self.damping.get(name)) is not None:
-                kernel -= np.outer((left @ damping).astype(float), right @ damping)
+                taken_out[number] += np.outer((left @ damping).astype(float), right @ damping)
+        if self.damping:
+            kernels -= taken_out
         for family, mixing in self.mixing.items():
-            kernels[names.index(family)] @= mixing
-        return kernels
+            kernels[self.families.index(family)] @= mixing
+        return np.concatenate([kernels, taken_out]) if self.is_damping_optional else kernels
 
-    def weights(self, train: Samples, dual: Array, mix: Mapping[str, float]) -> Array:
-        """The weights ``(features, K)`` that score rows as ``dual`` ``(train, K)`` does, when the
-        families' kernels are weighted by ``mix``."""
-        parts = []
+    def shares(self, mix: Array) -> dict[str, float]:
+        """Each family's weight in one of the ``mixes``."""
+        return dict(zip(self.families, mix.tolist(), strict=False))
+
+    def weights(self, train: Samples, dual: Array, mix: Array) -> Array:
+        """The weights ``(features, K)`` that score rows as ``dual`` ``(train, K)`` does, with one
+        of the ``mixes``."""
+        shares, is_put_back, by_block = self.shares(mix), mix[len(self.families) :].any(), []
         for name, block in train.blocks.items():
-            own = self.mixing[block.source] @ dual if block.source in self.mixing else dual
-            weights = block.dual_to_primal(mix[block.source] * own)
+            own = shares[block.source] * dual
+            mixed = self.mixing[block.source] @ own if block.source in self.mixing else own
+            weights = block.dual_to_primal(mixed)
             if (damping := self.damping.get(name)) is not None:
                 weights -= np.outer(damping, damping @ weights)
-            parts.append(weights)
-        return np.vstack(parts)
+                if is_put_back:
+                    weights += np.outer(damping, (block.values @ damping) @ own)
+            by_block.append(weights)
+        return np.vstack(by_block)
 
 
 def global_damping(block: Block) -> Array:

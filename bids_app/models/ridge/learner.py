@@ -13,9 +13,9 @@ from bids_app.core.learning import Fitted, LinearLearner, SharedFit, Step
 from bids_app.core.samples import RANK_TOLERANCE, Block, Samples, rows_by_unit
 from bids_app.models.calibration import fit_calibration_slope
 from bids_app.models.covariates import removed_basis, removed_design
-from bids_app.models.ridge.kernel import Kernel, families, sufficient_precision
+from bids_app.models.ridge.kernel import Kernel, sufficient_precision
 from bids_app.models.ridge.scaling import ScaleVoxels
-from bids_app.models.ridge.solver import RidgeSolution, Spectra, Spectrum, family_mixes, solve
+from bids_app.models.ridge.solver import RidgeSolution, Spectra, Spectrum, solve
 from bids_app.models.thresholds import fit_thresholds
 
 #: A fold is fitted to its observed labels and then to their permutations, on the same spectra.
@@ -24,16 +24,16 @@ _PREPARED: WeakKeyDictionary[Samples, dict[bool, tuple[Kernel, list[Spectrum]]]]
 )
 
 
-def _spectra(train: Samples, grams: Array) -> list[Spectrum]:
-    """One for each of the ``family_mixes``."""
+def _spectra(train: Samples, kernel: Kernel, grams: Array) -> list[Spectrum]:
+    """One for each of the kernel's ``mixes``."""
     removed = removed_basis(train)
-    return [Spectrum.of(gram, removed) for gram in np.tensordot(family_mixes(len(grams)), grams, 1)]
+    return [Spectrum.of(gram, removed) for gram in np.tensordot(kernel.mixes, grams, 1)]
 
 
 @dataclass(frozen=True)
 class Ridge(LinearLearner):
-    """Ridge regression or classification. The penalty, the weights of fused families, the class
-    boundary, the size of predictions and the probabilities all come from exact leave-one-unit-out
+    """Ridge regression or classification. The penalty, the mix of the kernel's parts, the class
+    boundary, the size of predictions and the probabilities all come from leave-one-unit-out
     scores."""
 
     plain_ridge: bool = False
@@ -51,22 +51,20 @@ class Ridge(LinearLearner):
         known = _PREPARED.setdefault(train, {})
         if self.plain_ridge not in known:
             kernel, grams = Kernel.fit(train, self.plain_ridge)
-            known[self.plain_ridge] = kernel, _spectra(train, grams)
+            known[self.plain_ridge] = kernel, _spectra(train, kernel, grams)
         kernel, spectra = known[self.plain_ridge]
-        mixes, groups = family_mixes(len(families(train))), rows_by_unit(train.table["unit"])
-        return kernel, solve(spectra, mixes, groups, self.target, permuted_labels)
+        groups = rows_by_unit(train.table["unit"])
+        return kernel, solve(spectra, kernel.mixes, groups, self.target, permuted_labels)
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
         kernel, solution = self._solve(train, labels[None])
-        mix = dict(zip(families(train), solution.mix[0].tolist(), strict=True))
-        weights = kernel.weights(train, solution.dual[0], mix)
+        weights = kernel.weights(train, solution.dual[0], solution.mix[0])
         arrays = {"weights": weights, "intercept": solution.intercept[0, 0]}
         if not self.target.numeric:
             arrays["slope"] = np.array(fit_calibration_slope(solution.held_out[0], labels))
         thresholds = fit_thresholds(solution.held_out[0], labels, train)
-        return Fitted(
-            {"penalty": float(solution.penalty[0]), "families": mix, **thresholds}, arrays
-        )
+        chosen = {"penalty": float(solution.penalty[0]), "families": kernel.shares(solution.mix[0])}
+        return Fitted({**chosen, **thresholds}, arrays)
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.scores_and_held_out(train, permuted_labels, test)[0]
@@ -86,7 +84,7 @@ class Ridge(LinearLearner):
         of_train, of_test = (part.astype(precision, copy=False) for part in (of_train, of_test))
         spectra = Spectra.of((of_train @ of_train.mT).astype(float), removed_basis(train))
         groups = rows_by_unit(train.table["unit"])
-        solution = solve([spectra], family_mixes(1), groups, self.target, permuted_labels)
+        solution = solve([spectra], np.ones((1, 1)), groups, self.target, permuted_labels)
         return of_test @ of_train.mT @ solution.dual + solution.intercept
 
     def shared_fit(self, train: Samples, test: Samples) -> SharedFit:
@@ -96,8 +94,8 @@ class Ridge(LinearLearner):
         kernels = np.concatenate([kernel.between(rows, train) for rows in (test, train)], axis=1)
         design = np.vstack([removed_design(train, rows.table) for rows in (test, train)])
         units = encode_labels(train.table["unit"])
-        mixes = family_mixes(len(grams))
-        return RidgeFold(kernels, grams, design, units, mixes, _spectra(train, grams))
+        spectra = _spectra(train, kernel, grams)
+        return RidgeFold(kernels, grams, design, units, kernel.mixes, spectra)
 
     def explain(
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array

@@ -13,8 +13,6 @@ from bids_app.models.calibration import balanced_weights
 
 #: Candidate penalties, strongest first, as multiples of a training row's mean squared length.
 PENALTIES = 10.0 ** np.arange(3.0, -3.5, -1.0)
-#: Fused families count alike, or one leads and the others count for this much.
-MINOR_WEIGHT = 0.03
 #: A number's predictions are halved where their held-out r is this many standard errors.
 HALVED_AT = 2.0
 #: Without any sign of signal, predictions keep this share of the target's spread, and so a ranking.
@@ -26,7 +24,7 @@ class RidgeSolution:
     """For L label sets and K scores, a new row scores ``kernel_row @ dual + intercept``.
 
     ``dual`` and ``held_out`` are ``(L, rows, K)`` and ``intercept`` is ``(L, 1, K)``. ``penalty``
-    is ``(L,)``. The kernel is the families' sum, weighted by ``mix`` ``(L, families)``.
+    is ``(L,)``. The kernel is the sum of its parts, weighted by ``mix`` ``(L, parts)``.
     """
 
     dual: Array
@@ -36,11 +34,11 @@ class RidgeSolution:
     mix: Array
 
     def deviations(self, kernels: Array) -> Array:
-        """Scores ``(L, new rows, K)`` less the intercept, from ``(families, new rows, rows)``."""
+        """Scores ``(L, new rows, K)`` less the intercept, from ``(parts, new rows, rows)``."""
         n_label_sets, n, _ = self.dual.shape
         products = kernels @ self.dual.swapaxes(0, 1).reshape(n, -1)
-        by_family = products.reshape(*kernels.shape[:2], n_label_sets, -1)
-        return np.einsum("frlk,lf->lrk", by_family, self.mix)
+        by_part = products.reshape(*kernels.shape[:2], n_label_sets, -1)
+        return np.einsum("prlk,lp->lrk", by_part, self.mix)
 
 
 class System(Protocol):
@@ -228,18 +226,10 @@ def solve_ridge(
     return dual.swapaxes(0, 1), unexplained.swapaxes(0, 1), best
 
 
-def family_mixes(n_families: int) -> Array:
-    """The candidate weightings of the families, ``(mixes, families)``."""
-    mixes = np.ones((1, n_families))
-    if n_families > 1:
-        mixes = np.vstack([mixes, np.eye(n_families).clip(MINOR_WEIGHT)])
-    return mixes / mixes.sum(axis=1, keepdims=True)
-
-
 def _solve_fused(
     systems: Sequence[System], mixes: Array, targets: Array, groups: Sequence[Array]
 ) -> tuple[RidgeSolution, Array]:
-    """``solve_ridge`` with the weighting of the families that predicts each label set best, and
+    """``solve_ridge`` with the mix of the kernel's parts that predicts each label set best, and
     the ``_left_out_targets``, which its held-out scores predict."""
     by_mix = [solve_ridge(system, targets, groups) for system in systems]
     dual, errors, penalty = by_mix[0]

@@ -24,15 +24,15 @@ class RidgeFold(SharedFit):
 
     Attributes
     ----------
-    kernels : array of shape (families, test + train, train)
+    kernels : array of shape (parts, test + train, train)
         What scores the rows.
-    grams : array of shape (families, train, train)
+    grams : array of shape (parts, train, train)
         What the training rows are fitted with.
     design : array of shape (test + train, k)
         The covariates that were regressed out, scaled to unit length in the training rows.
     units : array of shape (train,)
     mixes, spectra : sequences of one length
-        Each weighting of the families, and the spectrum of its Gram matrix.
+        Each weighting of the kernel's parts, and the spectrum of its Gram matrix.
     """
 
     kernels: Array

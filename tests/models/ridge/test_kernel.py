@@ -57,11 +57,12 @@ def test_independent_noise_is_not_taken_for_shared_variation_after_removing_cova
     np.testing.assert_allclose(mixing, np.eye(30), atol=1e-12)
 
 
+@pytest.mark.parametrize("is_global", [False, True])
 @pytest.mark.parametrize("numeric", [False, True])
-def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric):
+def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric, is_global):
     rng = np.random.default_rng(0)
     x, loadings = with_factors(rng, 90, 2000, 0.2)
-    x += rng.normal(size=(90, 1))
+    x += loadings[:, :1] if is_global else rng.normal(size=(90, 1))
     y = loadings[:, 0] if numeric else (loadings[:, 0] > 0).astype(int)
     learner, samples = prepared(x, y, {"unit": np.arange(90) // 2})
     train, test = samples.take(np.arange(80)), samples.take(np.arange(80, 90))
@@ -99,6 +100,29 @@ def test_an_effect_on_all_voxels_alike_is_still_found(width):
     rng, y = np.random.default_rng(0), np.arange(40) % 2
     x = rng.normal(size=(40, width)) + 0.6 * y[:, None]
     assert cross_validate(array_problem(x, y, repeats=2), 0).metrics["auc"].value > 0.97
+
+
+@pytest.mark.parametrize(("n", "width"), [(30, 5000), (450, 3000)])
+@pytest.mark.parametrize("is_global", [False, True])
+def test_damping_helps_against_a_global_nuisance_and_costs_a_global_effect_nothing(
+    n, width, is_global
+):
+    gains = []
+    for rng in map(np.random.default_rng, range(6 if n < 100 else 1)):
+        y = rng.normal(size=n + 300)
+        level = y + 0.5 * rng.normal(size=len(y)) if is_global else rng.normal(size=len(y))
+        pattern = 0.07 * rng.normal(size=width) * (not is_global)
+        x = rng.normal(size=(len(y), width)) + 0.4 * level[:, None] + np.outer(y, pattern)
+        split = Split(0, 0, np.arange(n), np.arange(n, len(y)))
+        problem = array_problem(x, y)
+        _, train, test = problem.prepare(split)
+        learner = problem.pipeline.learner
+        scores = [
+            learner.predict(learner.fit(seen(train), y[:n]), seen(test)).scores[:, 0]
+            for seen in (lambda rows: rows, without_places)
+        ]
+        gains.append(np.subtract(*np.corrcoef([y[n:], *scores])[0, 1:]))
+    assert np.mean(gains) > (0.01 if n < 100 and not is_global else -0.005)
 
 
 def test_a_target_that_follows_shared_variation_is_predicted_better_and_at_its_size():
