@@ -111,8 +111,8 @@ def test_left_and_right_clicks_are_ranked_rightly(analyse, data):
     "options", [(), ("--model", "gp"), ("--model", "svm"), ("--predictors", "x")]
 )
 def test_the_saved_thresholds_give_the_test_set_s_rates(analyse, tmp_path, options):
-    x = np.random.default_rng(2).normal(size=120) + np.arange(120) % 2
-    dataset = patients(tmp_path, 120, x=x, wave=["old"] * 80 + ["new"] * 40)
+    x = np.random.default_rng(2).normal(size=200) + np.arange(200) % 2
+    dataset = patients(tmp_path, 200, x=x, wave=["old"] * 160 + ["new"] * 40)
     result = analyse(*dataset, "--test-set", "wave=new", *options, *QUICK[:3], "0")
     section, predictions = result.metrics["at_specificity"], result.table("predictions")
     for split, rows in predictions.groupby("split"):

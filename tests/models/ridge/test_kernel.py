@@ -171,3 +171,17 @@ def test_a_target_that_only_a_distinct_subgroup_has_is_predicted_without_an_offs
         (fit,) = learner.shared_fit(train, test).on_subsets([rows])
         means.append(fit.predict(learner, y[rows[0]])[0].scores.mean())
     assert means[0] == pytest.approx(means[1], abs=0.1 * y.std())
+
+
+def test_thresholds_reach_their_specificity_in_new_subjects_on_average():
+    reached, y = [], np.arange(364) % 2
+    for rng in map(np.random.default_rng, range(80)):
+        x = with_factors(rng, len(y), 600, 0.12)[0] + np.outer(0.3 * y, np.arange(600) < 60)
+        problem = array_problem(x, y)
+        _, train, test = problem.prepare(Split(0, 0, np.arange(64), np.arange(64, len(y))))
+        fitted = problem.pipeline.learner.fit(train, y[:64])
+        controls = np.diff(problem.pipeline.learner.predict(fitted, test).scores[y[64:] == 0])
+        reached.append(
+            [np.mean(controls <= limit) for limit in fitted.params["thresholds"].values()]
+        )
+    assert np.mean(reached, axis=0) == pytest.approx([0.8, 0.9], abs=0.025)
