@@ -44,7 +44,7 @@ def saved_model(outcome: StudyOutcome) -> SavedModel:
     columns = {name: block.columns for name, block in outcome.samples.blocks.items()}
     selections = {n: b.selection for n, b in outcome.samples.blocks.items() if b.selection}
     motion = mean_motion(study)[: len(train)]
-    usual = typical(train, outcome.prepared, outcome.problem.pipeline, outcome.final.steps, motion)
+    usual = typical(train, outcome.prepared, motion)
     for name in unused_blocks(train):
         usual.pop(f"missing {name}", None)
         columns[name] = _anonymous(columns[name])

@@ -17,13 +17,18 @@ def gen_slices(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
-def inner_products(left: Array, right: Array, precision: DTypeLike = np.float64) -> Array:
+def inner_products(
+    left: Array, right: Array, precision: DTypeLike = np.float64, multipliers: Array | None = None
+) -> Array:
     """``left @ right.T`` in float64, summed over runs of columns that are each multiplied in
-    ``precision``. So neither whole matrix is copied."""
+    ``precision``. So neither whole matrix is copied. ``multipliers`` scale the columns of both."""
     product = np.zeros((len(left), len(right)))
     for columns in gen_slices(left.shape[1], 4096):
         part = left[:, columns].astype(precision, copy=False)
         other = part if right is left else right[:, columns].astype(precision, copy=False)
+        if multipliers is not None:
+            part = part * (multipliers[columns] if right is left else multipliers[columns] ** 2)
+            other = part if right is left else other
         product += part @ other.T
     return product
 

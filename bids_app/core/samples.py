@@ -19,6 +19,8 @@ TABLE = "table"
 AS_GIVEN = "as given"
 #: Among a restricted block's ``per_row``, each row's number in the block that was loaded.
 WHOLE_ROW = "whole row"
+#: Among a fitted learner's parameters: whether it undid the blocks' ``divided_by``.
+OWN_UNITS = "own_units"
 #: Smaller eigenvalues of a Gram matrix, relative to the largest, are float32's rounding.
 RANK_TOLERANCE = 1e-10
 
@@ -44,6 +46,8 @@ class Block:
         The family's data for all rows together.
     learned_columns : bool
         Whether each fold learns its own columns, as with independent components or a ranking.
+    divided_by : array of shape (n_columns,), or None
+        What returns scaled voxels to their own units, up to a constant.
     task : str
         Its task, if the family gives features of several.
     selection, loaded : Selection and Block, or None
@@ -57,6 +61,7 @@ class Block:
     per_row: Mapping[str, Array] = field(default_factory=dict)
     shared: Any = None
     learned_columns: bool = False
+    divided_by: Array | None = None
     task: str = ""
     selection: Selection | None = None
     loaded: "Block | None" = None

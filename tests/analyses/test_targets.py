@@ -337,13 +337,14 @@ def test_a_subset_of_wide_features_is_fitted_with_the_whole_folds_kernel(n_out):
     learner, kept = problem.pipeline.learner, np.arange(n_out, 40)
     fit = next(learner.shared_fit(train, test).on_subsets([(kept, np.arange(10))]))
     found = fit.predict(learner, labels)[0].scores[:, 0]
-    kernel, (gram,) = Kernel.fit(train, plain=False)
-    centred = KernelCenterer().fit_transform(gram[n_out:, n_out:])
-    across = kernel.between(test, train)[0][:, kept]
+    kernel, grams = Kernel.fit(train, plain=False)
     correlations = []
-    for penalty in solver.PENALTIES * gram.diagonal().mean():
-        reference = KernelRidge(penalty, kernel="precomputed").fit(centred, labels - labels.mean())
-        correlations.append(np.corrcoef(found, reference.predict(across))[0, 1])
+    for gram, across in zip(grams, kernel.between(test, train), strict=True):
+        centred = KernelCenterer().fit_transform(gram[n_out:, n_out:])
+        for penalty in solver.PENALTIES * gram.diagonal().mean():
+            reference = KernelRidge(penalty, kernel="precomputed")
+            reference.fit(centred, labels - labels.mean())
+            correlations.append(np.corrcoef(found, reference.predict(across[:, kept]))[0, 1])
     assert max(correlations) > 1 - 1e-9
 
 

@@ -1,16 +1,14 @@
 """Whether a new row is unlike those that a model was trained on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bids_app.core.arrays import Array
-from bids_app.core.learning import FittedSteps
-from bids_app.core.samples import COVARIATE, Block, Samples
+from bids_app.core.samples import COVARIATE, Samples
 from bids_app.models.covariates import enough_subjects, removed_basis, subjects_of
 from bids_app.study.study import Study
 from bids_app.validation.audit.confounders import missing_share
-from bids_app.validation.pipeline import Pipeline
 
 #: A trait is unusual this many robust standard deviations from the training median.
 LIMIT = 4.0
@@ -36,26 +34,14 @@ def mean_motion(study: Study) -> Array:
     return np.array([np.mean(known.get(s) or np.nan) for s in study.rows["participant_id"]])
 
 
-def _in_own_units(
-    name: str, raw: Block, prepared: Block, pipeline: Pipeline, fitted: FittedSteps
-) -> Iterator[Array]:
-    """A block's prepared rows with the learner's own steps undone. Scaled, their sizes would mostly
-    tell of each scanner's noise."""
-    own, unit = pipeline.learner.members()[-1].preparation(raw), np.ones((1, 1))
-    for step in (step for step in reversed(pipeline.steps[name]) if step in own):
-        unit = step.back_project(fitted[name][step.name], unit, unit)[1]
-    return (row * unit[:, 0] for row in prepared.values)
-
-
-def traits(
-    raw: Samples, prepared: Samples, pipeline: Pipeline, steps: FittedSteps, motion: Array
-) -> dict[str, Array]:
+def traits(raw: Samples, prepared: Samples, motion: Array) -> dict[str, Array]:
     """Summaries of each row, keyed like ``missing glm``, with NaN where there is none: the log
     norm and missing share of each block, log motion, and the numeric covariates."""
     by_name = {"motion": np.log(motion)}
     for name, block in prepared.blocks.items():
-        rows = _in_own_units(name, raw.blocks[name], block, pipeline, steps)
-        squares = np.array([np.nansum(np.square(row)) for row in rows])
+        # Scaled, the rows' sizes would mostly tell of each scanner's noise.
+        units = 1 if block.divided_by is None else block.divided_by
+        squares = np.array([np.nansum(np.square(row * units, dtype=float)) for row in block.values])
         trait = "size" if len(block.columns) >= MANY_FEATURES else "distance"
         missing = missing_share(raw.blocks[name])
         by_name[f"missing {name}"] = missing
@@ -66,15 +52,13 @@ def traits(
     return by_name
 
 
-def typical(
-    raw: Samples, prepared: Samples, pipeline: Pipeline, steps: FittedSteps, motion: Array
-) -> dict[str, list[float]]:
+def typical(raw: Samples, prepared: Samples, motion: Array) -> dict[str, list[float]]:
     """Each trait's median and robust standard deviation, from the training rows."""
     # Having set the mean and the covariates' slopes, these rows lie nearer than new ones will.
     n, k = removed_basis(prepared).shape
     optimism = np.log((n + k) / max(n - k, 1)) / 2
     summary = {}
-    for name, values in traits(raw, prepared, pipeline, steps, motion).items():
+    for name, values in traits(raw, prepared, motion).items():
         if enough_subjects(np.isfinite(values)[:, None], subjects_of(raw.table)).item():
             known = values[np.isfinite(values)]
             if name.startswith(("size", "distance")):

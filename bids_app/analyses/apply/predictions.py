@@ -168,7 +168,7 @@ def apply_to_samples(model: SavedModel, study: Study, samples: Samples) -> Appli
         raise _inconsistent(study, repr(error)) from error
     if not np.isfinite(prediction.scores).all():
         raise _inconsistent(study, "its scores are not finite")
-    row_traits = traits(renamed, prepared, pipeline, model.fitted.steps, mean_motion(study))
+    row_traits = traits(renamed, prepared, mean_motion(study))
     reasons = unlike(row_traits, model.training["typical"])
     off = off_for_model(study, samples, model.training, row_traits)
     unusual = ["; ".join(first + second) for first, second in zip(reasons, gaps, strict=True)]

@@ -23,7 +23,7 @@ from bids_app.core.columns import Edges, Named, Voxels, is_adult_mni
 from bids_app.core.errors import DataError, UsageError
 from bids_app.core.findings import Estimate, Findings, ResultTable
 from bids_app.core.restriction import Selection
-from bids_app.core.samples import TABLE, Block, Samples
+from bids_app.core.samples import OWN_UNITS, TABLE, Block, Samples
 from bids_app.inputs.anatomy import load_anatomy
 from bids_app.inputs.atlases import load_atlas
 from bids_app.reports.verdict import is_significant, nominal_chance
@@ -181,7 +181,9 @@ def _score_fold(plan: _Plan, split: Split) -> Scores:
     problem, learner = plan.problem, plan.problem.pipeline.learner
     _, train, test = problem.prepare(split)
     labels, n_train = problem.labels[None, split.train], len(train)
-    train, test = _without_places(train), _without_places(test)
+    is_scaled = any(block.divided_by is not None for block in train.blocks.values())
+    own_units = is_scaled and learner.fit(train, labels[0]).params.get(OWN_UNITS, False)
+    train, test = _without_places(train, own_units), _without_places(test, own_units)
     scores = [score_fold(learner, train, labels, test)]
     by_kernel = all(member.rotation_invariant for member in learner.members())
     columns = {
@@ -215,14 +217,24 @@ def _score_fold(plan: _Plan, split: Split) -> Scores:
     return Scores.combine(np.concatenate, scores)
 
 
-def _without_places(samples: Samples) -> Samples:
-    """A lesion's voxels are plain columns, in which ridge sees no global signal to damp. The whole
-    must be fitted in the same way, or every lesion would seem to cost something."""
+def _without_places(samples: Samples, own_units: bool) -> Samples:
+    """A lesion's voxels are plain columns, in which ridge has no global signal to damp and no
+    units to choose. The whole must be fitted so too, or every lesion would seem costly."""
     blocks = dict(samples.blocks)
     for name, block in samples.blocks.items():
         if isinstance(block.columns, Voxels):
-            blocks[name] = replace(block, columns=Named(("",) * len(block.columns)))
+            values, unnamed = block.values, Named(("",) * len(block.columns))
+            if own_units and block.divided_by is not None:
+                values = values * (block.divided_by / _usual_divisor(samples, block.source))
+            blocks[name] = replace(block, values=values, columns=unnamed, divided_by=None)
     return replace(samples, blocks=blocks)
+
+
+def _usual_divisor(samples: Samples, family: str) -> float:
+    """Of a family's voxels. In these units it keeps its size beside the other families."""
+    divisors = [block.divided_by for block in samples.blocks.values() if block.source == family]
+    squares = np.concatenate([one for one in divisors if one is not None], dtype=float) ** 2
+    return float(np.sqrt(squares[squares > 0].mean())) if squares.any() else 1.0
 
 
 @dataclass(frozen=True)

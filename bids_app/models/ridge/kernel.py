@@ -1,10 +1,11 @@
-"""Ridge's kernel: the rows' inner products, with two changes for wide brain data.
+"""Ridge's kernel: the rows' inner products, with changes for wide brain data.
 
-The global signal of maps may be damped, and patterns of variation that many subjects share get
-more weight. Both are linear in a new row, so the model is still one weight for each feature.
+Scaled maps have their global signal damped, and compete with the maps in their own units. Patterns
+of variation that many subjects share get more weight. All of it is linear in a new row, so the
+model is still one weight for each feature.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +18,8 @@ from bids_app.models.covariates import removed_basis
 
 #: The global signal keeps this share of the maps' variance, or that of this many voxels if more.
 GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
-#: Up to this many training rows, the leave-one-out error decides whether to damp it. With more,
-#: even the damped signal stands far above the noise, so an effect on it is found either way.
+#: Maps are also tried in their own units up to this many training rows. It takes a second Gram
+#: matrix, which with more rows would double a long wait.
 MOST_ROWS_TO_CHOOSE = 400
 #: Fused families count alike, or one leads and the others count for this much.
 MINOR_WEIGHT = 0.03
@@ -34,24 +35,62 @@ def sufficient_precision(features: Array) -> DTypeLike:
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """What the training rows teach the kernel. It uses no labels.
-
-    The kernel has a part for each family. If damping is optional, each family has a second part,
-    which puts its global signal back.
+class Part:
+    """One family's kernel.
 
     Attributes
     ----------
+    multipliers : mapping of block to array of shape (columns,), or None
+        The family's blocks, and what returns each to its own units, if this part does so.
     damping : mapping of block to array of shape (voxels,)
         The square of a row's product with it is taken off that row's squared length.
-    mixing : mapping of family to array of shape (train, train)
+    size : float
+        Multiplies the inner products.
+    mixing : array of shape (train, train), or None
         Applied to the dual coefficients. See ``favour_shared_variation``.
     """
 
-    families: Sequence[str]
+    family: str
+    multipliers: Mapping[str, Array | None]
     damping: Mapping[str, Array]
-    is_damping_optional: bool
-    mixing: Mapping[str, Array]
+    size: float = 1.0
+    mixing: Array | None = None
+
+    @property
+    def is_in_own_units(self) -> bool:
+        return any(multiplier is not None for multiplier in self.multipliers.values())
+
+    def between(self, rows: Samples, train: Samples) -> Array:
+        """What multiplies the dual coefficients to score rows, ``(rows, train)``."""
+        kernel = np.zeros((len(rows), len(train)))
+        for name, multiplier in self.multipliers.items():
+            left, right = rows.blocks[name].values, train.blocks[name].values
+            kernel += inner_products(left, right, sufficient_precision(right), multiplier)
+            if (damping := self.damping.get(name)) is not None:
+                kernel -= np.outer((left @ damping).astype(float), right @ damping)
+        kernel *= self.size
+        return kernel if self.mixing is None else kernel @ self.mixing
+
+    def weights(self, name: str, block: Block, dual: Array) -> Array:
+        """A block's weights ``(columns, K)``, which score rows as ``dual`` ``(train, K)`` does."""
+        weights = block.dual_to_primal(dual if self.mixing is None else self.mixing @ dual)
+        if (damping := self.damping.get(name)) is not None:
+            weights -= np.outer(damping, damping @ weights)
+        if (multiplier := self.multipliers[name]) is not None:
+            weights = weights * multiplier[:, None].astype(float) ** 2
+        return self.size * weights
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the training rows teach the kernel. It uses no labels.
+
+    There is a part for each family, and a second one for maps in their own units. ``mixes``
+    ``(mixes, parts)`` are the weightings to choose from, and each uses one part of each family.
+    """
+
+    parts: Sequence[Part]
+    mixes: Array
 
     @classmethod
     def fit(cls, train: Samples, plain: bool) -> tuple["Kernel", Array]:
@@ -61,71 +100,65 @@ class Kernel:
             for name, block in train.blocks.items()
             if block.values.shape[1] > len(train) and not (plain or block.learned_columns)
         }
-        maps = {name: block for name, block in wide.items() if isinstance(block.columns, Voxels)}
-        damping = {name: global_damping(block) for name, block in maps.items()}
-        is_optional = len(train) <= MOST_ROWS_TO_CHOOSE and any(map(np.any, damping.values()))
-        families = list(dict.fromkeys(block.source for block in train.blocks.values()))
-        kernel = cls(families, damping, is_optional, {})
-        grams, mixing = kernel.between(train, train), {}
         removed, groups = removed_basis(train), rows_by_unit(train.table["unit"])
         free_units = sum(map(len, groups)) - (removed.shape[1] - 1)  # Each covariate takes one.
         strength = float(np.interp(free_units, (FEWEST_UNITS, ENOUGH_UNITS), (0, 1)))
-        for number, family in enumerate(families):
-            if strength and any(block.source == family for block in wide.values()):
-                grams[number], mixing[family] = favour_shared_variation(
-                    grams[number], removed, groups, strength
-                )
-        return replace(kernel, mixing=mixing), grams
-
-    @property
-    def mixes(self) -> Array:
-        """The candidate weightings of the parts, ``(mixes, parts)``."""
-        mixes = np.ones((1, len(self.families)))
-        if len(self.families) > 1:
-            mixes = np.vstack([mixes, np.eye(len(self.families)).clip(MINOR_WEIGHT)])
-        mixes /= mixes.sum(axis=1, keepdims=True)
-        if self.is_damping_optional:
-            return np.block([[mixes, np.zeros_like(mixes)], [mixes, mixes]])
-        return mixes
+        parts, grams = [], []
+        for part, gram in _parts(train, wide):
+            mixing = None
+            if strength and wide.keys() & part.multipliers.keys():
+                gram, mixing = favour_shared_variation(gram, removed, groups, strength)
+            parts.append(replace(part, mixing=mixing))
+            grams.append(gram)
+        return cls(parts, _mixes(parts)), np.array(grams)
 
     def between(self, rows: Samples, train: Samples) -> Array:
-        """What multiplies the dual coefficients to score rows, ``(parts, rows, train)``."""
-        shape = len(self.families), len(rows), len(train)
-        kernels, taken_out = np.zeros(shape), np.zeros(shape)
-        for name, block in train.blocks.items():
-            left, right = rows.blocks[name].values, block.values
-            number = self.families.index(block.source)
-            kernels[number] += inner_products(left, right, sufficient_precision(right))
-            if (damping := self.damping.get(name)) is not None:
-                taken_out[number] += np.outer((left @ damping).astype(float), right @ damping)
-        if self.damping:
-            kernels -= taken_out
-        for family, mixing in self.mixing.items():
-            kernels[self.families.index(family)] @= mixing
-        return np.concatenate([kernels, taken_out]) if self.is_damping_optional else kernels
+        """Each part's ``between``, ``(parts, rows, train)``."""
+        return np.array([part.between(rows, train) for part in self.parts])
 
-    def shares(self, mix: Array) -> dict[str, float]:
-        """Each family's weight in one of the ``mixes``."""
-        return dict(zip(self.families, mix.tolist(), strict=False))
+    def chosen(self, mix: Array) -> list[tuple[Part, float]]:
+        """Each family's part in one of the ``mixes``, and its weight."""
+        return [pair for pair in zip(self.parts, mix.tolist(), strict=True) if pair[1]]
 
     def weights(self, train: Samples, dual: Array, mix: Array) -> Array:
-        """The weights ``(features, K)`` that score rows as ``dual`` ``(train, K)`` does, with one
-        of the ``mixes``."""
-        shares, is_put_back, by_block = self.shares(mix), mix[len(self.families) :].any(), []
-        for name, block in train.blocks.items():
-            own = shares[block.source] * dual
-            mixed = self.mixing[block.source] @ own if block.source in self.mixing else own
-            weights = block.dual_to_primal(mixed)
-            if (damping := self.damping.get(name)) is not None:
-                weights -= np.outer(damping, damping @ weights)
-                if is_put_back:
-                    weights += np.outer(damping, (block.values @ damping) @ own)
-            by_block.append(weights)
-        return np.vstack(by_block)
+        """The weights ``(features, K)`` that score rows as ``dual`` ``(train, K)`` does."""
+        by_block = {
+            name: part.weights(name, train.blocks[name], share * dual)
+            for part, share in self.chosen(mix)
+            for name in part.multipliers
+        }
+        return np.vstack([by_block[name] for name in train.blocks])
+
+
+def _parts(train: Samples, wide: Mapping[str, Block]) -> Iterator[tuple[Part, Array]]:
+    """Each part without its mixing, and its Gram matrix."""
+    for family in dict.fromkeys(block.source for block in train.blocks.values()):
+        blocks = {name: block for name, block in train.blocks.items() if block.source == family}
+        maps = [name for name in blocks if name in wide and isinstance(wide[name].columns, Voxels)]
+        part = Part(family, dict.fromkeys(blocks), {n: global_damping(blocks[n]) for n in maps})
+        gram = part.between(train, train)
+        yield part, gram
+        own = Part(family, {name: block.divided_by for name, block in blocks.items()}, {})
+        if own.is_in_own_units and len(train) <= MOST_ROWS_TO_CHOOSE:
+            in_own_units = own.between(train, train)
+            size = float(mean_diagonal(gram) / mean_diagonal(in_own_units))
+            yield replace(own, size=size), size * in_own_units
+
+
+def _mixes(parts: Sequence[Part]) -> Array:
+    """Each weighting of the families, with the maps scaled and then in their own units."""
+    usual = {part.family: number for number, part in enumerate(parts) if not part.is_in_own_units}
+    in_own_units = {part.family: number for number, part in enumerate(parts)}
+    shares = np.ones((1, len(usual)))
+    if len(usual) > 1:
+        shares = np.vstack([shares, np.eye(len(usual)).clip(MINOR_WEIGHT)])
+    shares /= shares.sum(axis=1, keepdims=True)
+    choices = [usual] if usual == in_own_units else [usual, in_own_units]
+    return np.vstack([shares @ np.eye(len(parts))[list(choice.values())] for choice in choices])
 
 
 def global_damping(block: Block) -> Array:
-    """A multiple of the global signal's map ``(voxels,)``, for ``Kernel.damping``.
+    """A multiple of the global signal's map ``(voxels,)``, for ``Part.damping``.
 
     Breathing and arousal raise or lower a whole map. That one pattern can hold a fifth of the
     variance, and a small sample cannot learn to cancel it. It is damped and not removed, as it may

@@ -10,7 +10,7 @@ from bids_app.core.arrays import Array, encode_labels, inner_products
 from bids_app.core.columns import Voxels
 from bids_app.core.findings import Findings, MetricsSection
 from bids_app.core.learning import Fitted, LinearLearner, SharedFit, Step
-from bids_app.core.samples import RANK_TOLERANCE, Block, Samples, rows_by_unit
+from bids_app.core.samples import OWN_UNITS, RANK_TOLERANCE, Block, Samples, rows_by_unit
 from bids_app.models.calibration import fit_calibration_slope
 from bids_app.models.covariates import removed_basis, removed_design
 from bids_app.models.ridge.kernel import Kernel, sufficient_precision
@@ -63,8 +63,13 @@ class Ridge(LinearLearner):
         if not self.target.numeric:
             arrays["slope"] = np.array(fit_calibration_slope(solution.held_out[0], labels))
         thresholds = fit_thresholds(solution.held_out[0], labels, train)
-        chosen = {"penalty": float(solution.penalty[0]), "families": kernel.shares(solution.mix[0])}
-        return Fitted({**chosen, **thresholds}, arrays)
+        chosen = kernel.chosen(solution.mix[0])
+        params = {
+            "penalty": float(solution.penalty[0]),
+            "families": {part.family: share for part, share in chosen},
+            OWN_UNITS: any(part.is_in_own_units for part, _ in chosen),
+        }
+        return Fitted({**params, **thresholds}, arrays)
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.scores_and_held_out(train, permuted_labels, test)[0]

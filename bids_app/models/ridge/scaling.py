@@ -1,6 +1,6 @@
 """Scale voxels by their local variability, so that noisy places do not drown quiet ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class ScaleVoxels(Scale):
             typical = np.average(pooled, weights=pooled)  # No amount of background lowers it.
             spread[varies] = pooled.clip(LEAST_SPREAD * typical)
         return Fitted(arrays={"factor": reciprocal(spread)})
+
+    def transform(self, fitted: Fitted, block: Block, table: Table) -> Block:
+        divided_by = reciprocal(fitted.arrays["factor"]).astype(block.values.dtype)
+        return replace(super().transform(fitted, block, table), divided_by=divided_by)
 
 
 def _local_mean(values: Array, voxels: Voxels) -> Array:

@@ -135,7 +135,9 @@ def keep_columns(samples: Samples, columns: Array, shift: Array | None = None) -
             values = block.values.take(index, axis=1)
             values += 0 if shift is None else shift[in_block]
             kept = _subset(block.columns, index)
-            blocks[name] = replace(block, values=values, columns=kept, learned_columns=True)
+            blocks[name] = replace(
+                block, values=values, columns=kept, learned_columns=True, divided_by=None
+            )
         start += len(block.columns)
     return replace(samples, blocks=blocks)
 

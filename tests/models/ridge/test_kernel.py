@@ -19,7 +19,7 @@ def prepared(x, y, table=None, **options):
 
 def without_places(samples):
     block = samples.blocks["glm"]
-    named = replace(block, columns=Named(("",) * len(block.columns)))
+    named = replace(block, columns=Named(("",) * len(block.columns)), divided_by=None)
     return replace(samples, blocks={"glm": named})
 
 
@@ -57,16 +57,18 @@ def test_independent_noise_is_not_taken_for_shared_variation_after_removing_cova
     np.testing.assert_allclose(mixing, np.eye(30), atol=1e-12)
 
 
-@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize("own_units", [False, True])
 @pytest.mark.parametrize("numeric", [False, True])
-def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric, is_global):
+def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeric, own_units):
     rng = np.random.default_rng(0)
-    x, loadings = with_factors(rng, 90, 2000, 0.2)
-    x += loadings[:, :1] if is_global else rng.normal(size=(90, 1))
-    y = loadings[:, 0] if numeric else (loadings[:, 0] > 0).astype(int)
+    x, y = uneven_maps(rng, 90, own_units)
+    x += 0.3 * rng.normal(size=(90, 1))
+    y = y if numeric else (y > 0).astype(int)
     learner, samples = prepared(x, y, {"unit": np.arange(90) // 2})
     train, test = samples.take(np.arange(80)), samples.take(np.arange(80, 90))
-    by_weights = learner.predict(learner.fit(train, y[:80]), test).scores
+    fitted = learner.fit(train, y[:80])
+    assert fitted.params["own_units"] == own_units
+    by_weights = learner.predict(fitted, test).scores
     (by_kernel,) = learner.score_permutations(train, y[None, :80], test)
     np.testing.assert_allclose(by_weights, by_kernel, atol=1e-3 * by_kernel.std())
 
@@ -85,14 +87,14 @@ def test_the_global_signal_is_damped_to_a_hundredth_of_the_variance():
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(30, 5000))
     _, train = prepared(noise + 0.5 * rng.normal(size=(30, 1)), np.arange(30) % 2)
-    (damping,) = Kernel.fit(train, plain=False)[0].damping.values()
+    (damping,) = Kernel.fit(train, plain=False)[0].parts[0].damping.values()
     x = train.matrix.astype(float)
     deviations = x.std(axis=0) / np.linalg.norm(x.std(axis=0))
     left = np.square(x @ deviations).sum() - np.square(x @ damping).sum()
     assert left / np.square(x).sum() == pytest.approx(0.01, rel=1e-3)
 
     _, train = prepared(noise, np.arange(30) % 2)
-    assert not Kernel.fit(train, plain=False)[0].damping["glm"].any()
+    assert not Kernel.fit(train, plain=False)[0].parts[0].damping["glm"].any()
 
 
 @pytest.mark.parametrize("width", [60, 5000])
@@ -102,27 +104,34 @@ def test_an_effect_on_all_voxels_alike_is_still_found(width):
     assert cross_validate(array_problem(x, y, repeats=2), 0).metrics["auc"].value > 0.97
 
 
-@pytest.mark.parametrize(("n", "width"), [(30, 5000), (450, 3000)])
-@pytest.mark.parametrize("is_global", [False, True])
-def test_damping_helps_against_a_global_nuisance_and_costs_a_global_effect_nothing(
-    n, width, is_global
-):
-    gains = []
-    for rng in map(np.random.default_rng, range(6 if n < 100 else 1)):
-        y = rng.normal(size=n + 300)
-        level = y + 0.5 * rng.normal(size=len(y)) if is_global else rng.normal(size=len(y))
-        pattern = 0.07 * rng.normal(size=width) * (not is_global)
-        x = rng.normal(size=(len(y), width)) + 0.4 * level[:, None] + np.outer(y, pattern)
-        split = Split(0, 0, np.arange(n), np.arange(n, len(y)))
-        problem = array_problem(x, y)
-        _, train, test = problem.prepare(split)
-        learner = problem.pipeline.learner
-        scores = [
-            learner.predict(learner.fit(seen(train), y[:n]), seen(test)).scores[:, 0]
-            for seen in (lambda rows: rows, without_places)
-        ]
-        gains.append(np.subtract(*np.corrcoef([y[n:], *scores])[0, 1:]))
-    assert np.mean(gains) > (0.01 if n < 100 and not is_global else -0.005)
+def uneven_maps(rng, n, effect_is_in_loud_voxels):
+    """A fifth of the voxels vary more: by noise, or by ten patterns, one of which is the target."""
+    y, x = rng.normal(size=n), rng.normal(size=(n, 4000))
+    if effect_is_in_loud_voxels:
+        x[:, :800] += np.c_[y, rng.normal(size=(n, 9))] @ rng.normal(size=(10, 800)) * 0.6
+    else:
+        x[:, :800] *= 5
+        x[:, 800:] += np.outer(y, 0.15 * rng.normal(size=3200))
+    return x, y
+
+
+@pytest.mark.parametrize("effect_is_in_loud_voxels", [False, True])
+def test_maps_are_taken_in_the_units_that_predict_better(effect_is_in_loud_voxels):
+    accuracies, choices = [], []
+    for rng in map(np.random.default_rng, range(5)):
+        x, y = uneven_maps(rng, 220, effect_is_in_loud_voxels)
+        split, problem = Split(0, 0, np.arange(20), np.arange(20, 220)), array_problem(x, y)
+        learner, scaled = problem.pipeline.learner, problem.prepare(split)[1:]
+        as_given = array_problem(x, y, plain_ridge=True).prepare(split)[1:]
+        sides = scaled, map(without_places, scaled), map(without_places, as_given)
+        fits = [(learner.fit(train, y[:20]), test) for train, test in sides]
+        scores = [learner.predict(*fit).scores[:, 0] for fit in fits]
+        accuracies.append(np.corrcoef([y[20:], *scores])[0, 1:])
+        choices.append(fits[0][0].params["own_units"])
+    default, only_scaled, only_as_given = np.mean(accuracies, axis=0)
+    assert np.mean(choices) == pytest.approx(float(effect_is_in_loud_voxels), abs=0.2)
+    assert abs(only_scaled - only_as_given) > 0.05
+    assert default > max(only_scaled, only_as_given) - 0.02
 
 
 def test_a_target_that_follows_shared_variation_is_predicted_better_and_at_its_size():
