@@ -204,8 +204,9 @@ class FeatureOptions(OptionGroup):
     )
     plain_ridge: bool = option(
         False,
-        "Fit a textbook ridge, to the features in their own units. By default, ridge scales "
-        "voxels, damps their global signal, and favours the variation that subjects share.",
+        "Fit a textbook ridge, to the features in their own units. By default, ridge also "
+        "tries scaled voxels with a damped global signal, and favours the variation that subjects "
+        "share.",
         needs=uses_model("ridge"),
     )
     connectivity_kind: Literal["tangent", "correlation", "partial-correlation"] = option(

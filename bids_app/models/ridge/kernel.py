@@ -18,9 +18,6 @@ from bids_app.models.covariates import removed_basis
 
 #: The global signal keeps this share of the maps' variance, or that of this many voxels if more.
 GLOBAL_SHARE, GLOBAL_VOXELS = 0.01, 10
-#: Maps are also tried in their own units up to this many training rows. It takes a second Gram
-#: matrix, which with more rows would double a long wait.
-MOST_ROWS_TO_CHOOSE = 400
 #: Fused families count alike, or one leads and the others count for this much.
 MINOR_WEIGHT = 0.03
 #: Shared variation counts from this many training units, and fully from that many. With few, a
@@ -139,7 +136,7 @@ def _parts(train: Samples, wide: Mapping[str, Block]) -> Iterator[tuple[Part, Ar
         gram = part.between(train, train)
         yield part, gram
         own = Part(family, {name: block.divided_by for name, block in blocks.items()}, {})
-        if own.is_in_own_units and len(train) <= MOST_ROWS_TO_CHOOSE:
+        if own.is_in_own_units:
             in_own_units = own.between(train, train)
             size = float(mean_diagonal(gram) / mean_diagonal(in_own_units))
             yield replace(own, size=size), size * in_own_units

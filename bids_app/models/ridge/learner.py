@@ -105,10 +105,17 @@ class Ridge(LinearLearner):
     def explain(
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
     ) -> Findings:
-        if len(mix := fitted.params["families"]) == 1:
-            return Findings()
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in mix.items())
-        return Findings(Fusion(mix).as_metrics(), summary=[f"The final model weighs {shares}."])
+        findings = Findings()
+        if any(block.divided_by is not None for block in train.blocks.values()):
+            n_scaled = sum(not fold.params[OWN_UNITS] for fold in folds)
+            scaling = VoxelScaling(not fitted.params[OWN_UNITS], n_scaled, len(folds))
+            findings.record(scaling)
+            findings.summary.append(scaling.in_words)
+        if len(mix := fitted.params["families"]) > 1:
+            shares = ", ".join(f"{name} {share:.0%}" for name, share in mix.items())
+            findings.record(Fusion(mix))
+            findings.summary.append(f"The final model weighs {shares}.")
+        return findings
 
 
 @dataclass(frozen=True)
@@ -132,3 +139,21 @@ class Fusion(MetricsSection):
 
     key = "fusion"
     weights: dict[str, float]
+
+
+@dataclass(frozen=True)
+class VoxelScaling(MetricsSection):
+    """Whether the final model chose scaled maps over their own units, and how many folds did."""
+
+    key = "voxel_scaling"
+    in_final_model: bool
+    n_folds_scaled: int
+    n_folds: int
+
+    @property
+    def in_words(self) -> str:
+        final = "scaled maps" if self.in_final_model else "the maps in their own units"
+        return (
+            f"Ridge chose scaled maps over their own units in {self.n_folds_scaled} of "
+            f"{self.n_folds} folds. The final model uses {final}."
+        )
