@@ -23,6 +23,7 @@ from tests.analyses.localisation.test_command import (
     correlations,
     planted_series,
     write_maps,
+    write_values,
 )
 from tests.reports.pages import results_of
 
@@ -127,3 +128,29 @@ def test_only_confounders_that_the_test_left_open_are_named_and_plainly():
     audit = Audit({}, ["lab", "fd"], confounders=tests)
     assert open_confounders(audit, within_sites=True) == ["head motion"]
     assert open_confounders(audit, within_sites=False) == ["lab", "head motion"]
+
+
+@pytest.mark.parametrize("effect_is_in_loud_voxels", [False, True])
+def test_lesions_use_the_units_that_ridge_chose(analyse, tmp_path, effect_is_in_loud_voxels):
+    """Region 1 varies most: by noise, or by a few patterns, one of which is the illness."""
+    rng, labels = np.random.default_rng(0), 1 + np.indices(PLACES.shape[:3])[0] // 3
+    loud, values = labels == 1, rng.normal(size=(N, *labels.shape))
+    if effect_is_in_loud_voxels:
+        loadings = np.c_[2 * PATIENT, rng.normal(size=(N, 4))]
+        values[:, loud] += 0.6 * loadings @ rng.normal(size=(5, loud.sum()))
+    else:
+        values[:, loud] *= 8
+        values[:, labels == 2] += 0.7 * np.outer(PATIENT, rng.normal(size=loud.sum()))
+    atlas = tmp_path / "atlas.nii"
+    nib.Nifti1Image(labels.astype(np.int16), AFFINE).to_filename(atlas)
+    result = analyse(
+        *write_values(tmp_path / "study", values), *QUICK, "--atlas", atlas, "--lesions"
+    )
+    is_scaled = not effect_is_in_loud_voxels
+    chosen = {"in_final_model": is_scaled, "n_folds_scaled": 5 * is_scaled, "n_folds": 5}
+    assert result.metrics["voxel_scaling"] == chosen
+    lesions = result.metrics["lesions"]
+    assert lesions["whole"]["value"] == pytest.approx(result.value("auc"), abs=0.01)
+    assert (
+        f"needed 1 of the 6 regions: without region {2 if is_scaled else 1}," in lesions["in_words"]
+    )

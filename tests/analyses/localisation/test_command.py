@@ -30,7 +30,11 @@ def ball(centre):
 
 def write_maps(root, effect, space="MNI152NLin2009cAsym"):
     noise = np.random.default_rng(0).normal(size=(N, *SHAPE))
-    for number, values in enumerate(noise + np.multiply.outer(PATIENT, effect)):
+    return write_values(root, noise + np.multiply.outer(PATIENT, effect), space)
+
+
+def write_values(root, maps, space="MNI152NLin2009cAsym"):
+    for number, values in enumerate(maps):
         who = subject(number)
         name = f"{who}_task-faces_space-{space}_contrast-happy_stat-effect_statmap.nii"
         (folder := root / "features" / who / "func").mkdir(parents=True)
