@@ -195,6 +195,10 @@ class Learner(ABC):
         """
         return np.stack([self.predict(self.fit(train, y), test).scores for y in permuted_labels])
 
+    def score_test_and_train(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
+        """``score_permutations`` of the rows of ``test``, followed by the training rows."""
+        return self.score_permutations(train, permuted_labels, test.concatenate_rows(train))
+
     def scores_and_held_out(
         self, train: Samples, permuted_labels: Array, test: Samples
     ) -> tuple[Array, Array | None]:

@@ -168,11 +168,9 @@ def score_fold(
     standardise: bool = True,
 ) -> Scores:
     """Refit on each row of ``permuted_labels`` ``(permutations, train)``, and score ``test``."""
-    scored = test.concatenate_rows(train) if learner.target.numeric and standardise else test
-
-    def refit(labels: Array) -> Array:
-        return learner.score_permutations(train, labels, scored)
-
+    with_train = learner.target.numeric and standardise
+    score = learner.score_test_and_train if with_train else learner.score_permutations
+    refit = partial(score, train, test=test)
     return refitted_scores(learner.target, refit, permuted_labels, len(test))
 
 

@@ -87,8 +87,9 @@ class _Refitted(SharedFit, SubsetFit):
         return predict_fold(learner, learner.fit(self.train, labels), self.train, self.test)
 
     def score(self, learner: Learner, permuted_labels: Array) -> Array:
-        scored = self.test.concatenate_rows(self.train) if learner.target.numeric else self.test
-        return learner.score_permutations(self.train, permuted_labels, scored)
+        with_train = learner.target.numeric
+        score = learner.score_test_and_train if with_train else learner.score_permutations
+        return score(self.train, permuted_labels, self.test)
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,10 @@ class Part:
             kernel += inner_products(left, right, sufficient_precision(right), multiplier)
             if (damping := self.damping.get(name)) is not None:
                 kernel -= np.outer((left @ damping).astype(float), right @ damping)
-        kernel *= self.size
-        return kernel if self.mixing is None else kernel @ self.mixing
+        return self.mixed(self.size * kernel)
+
+    def mixed(self, products: Array) -> Array:
+        return products if self.mixing is None else products @ self.mixing
 
     def weights(self, name: str, block: Block, dual: Array) -> Array:
         """A block's weights ``(columns, K)``, which score rows as ``dual`` ``(train, K)`` does."""
@@ -84,10 +86,12 @@ class Kernel:
 
     There is a part for each family, and a second one for maps in their own units. ``mixes``
     ``(mixes, parts)`` are the weightings to choose from, and each uses one part of each family.
+    ``products`` has each part's ``(train, train)`` before its mixing.
     """
 
     parts: Sequence[Part]
     mixes: Array
+    products: Sequence[Array]
 
     @classmethod
     def fit(cls, train: Samples, plain: bool) -> tuple["Kernel", Array]:
@@ -100,18 +104,24 @@ class Kernel:
         removed, groups = removed_basis(train), rows_by_unit(train.table["unit"])
         free_units = sum(map(len, groups)) - (removed.shape[1] - 1)  # Each covariate takes one.
         strength = float(np.interp(free_units, (FEWEST_UNITS, ENOUGH_UNITS), (0, 1)))
-        parts, grams = [], []
+        parts, grams, products = [], [], []
         for part, gram in _parts(train, wide):
+            products.append(gram)
             mixing = None
             if strength and wide.keys() & part.multipliers.keys():
                 gram, mixing = favour_shared_variation(gram, removed, groups, strength)
             parts.append(replace(part, mixing=mixing))
             grams.append(gram)
-        return cls(parts, _mixes(parts)), np.array(grams)
+        return cls(parts, _mixes(parts), products), np.array(grams)
 
     def between(self, rows: Samples, train: Samples) -> Array:
         """Each part's ``between``, ``(parts, rows, train)``."""
         return np.array([part.between(rows, train) for part in self.parts])
+
+    def of_test_and_train(self, test: Samples, train: Samples) -> Array:
+        """``between`` for the test rows and then the training rows, whose products are known."""
+        of_train = [part.mixed(gram) for part, gram in zip(self.parts, self.products, strict=True)]
+        return np.concatenate([self.between(test, train), of_train], axis=1)
 
     def chosen(self, mix: Array) -> list[tuple[Part, float]]:
         """Each family's part in one of the ``mixes``, and its weight."""

@@ -74,6 +74,10 @@ class Ridge(LinearLearner):
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.scores_and_held_out(train, permuted_labels, test)[0]
 
+    def score_test_and_train(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
+        kernel, solution = self._solve(train, permuted_labels)
+        return solution.deviations(kernel.of_test_and_train(test, train)) + solution.intercept
+
     def scores_and_held_out(
         self, train: Samples, permuted_labels: Array, test: Samples
     ) -> tuple[Array, Array]:
@@ -96,7 +100,7 @@ class Ridge(LinearLearner):
         from bids_app.models.ridge.subsets import RidgeFold
 
         kernel, grams = Kernel.fit(train, self.plain_ridge)
-        kernels = np.concatenate([kernel.between(rows, train) for rows in (test, train)], axis=1)
+        kernels = kernel.of_test_and_train(test, train)
         design = np.vstack([removed_design(train, rows.table) for rows in (test, train)])
         units = encode_labels(train.table["unit"])
         spectra = _spectra(train, kernel, grams)

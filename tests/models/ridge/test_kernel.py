@@ -71,6 +71,9 @@ def test_the_saved_weights_score_new_rows_as_the_permutations_kernel_does(numeri
     by_weights = learner.predict(fitted, test).scores
     (by_kernel,) = learner.score_permutations(train, y[None, :80], test)
     np.testing.assert_allclose(by_weights, by_kernel, atol=1e-3 * by_kernel.std())
+    by_weights = learner.predict(fitted, test.concatenate_rows(train)).scores
+    (by_kernel,) = learner.score_test_and_train(train, y[None, :80], test)
+    np.testing.assert_allclose(by_weights, by_kernel, atol=1e-3 * by_kernel.std())
 
 
 @pytest.mark.parametrize(("width", "plain"), [(200, True), (20, False)])
