@@ -17,7 +17,7 @@ from bids_app.models.covariates import is_adjusted
 from bids_app.models.thresholds import fit_thresholds
 from bids_app.validation.cross_validation import Problem, pool_scores, score_fold
 from bids_app.validation.metrics import Scores, compute_metrics
-from bids_app.validation.pipeline import Pipeline
+from bids_app.validation.pipeline import Pipeline, compress
 from bids_app.validation.splits import INNER_FOLDS, ResamplingPlan, Split
 
 
@@ -128,6 +128,10 @@ class Rescaled(Learner):
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         return self.inner.score_permutations(train, permuted_labels, test)
 
+    def _held_out(self, train: Samples, labels: Array) -> Scores:
+        compressed = compress(train, refitted_pipeline(self.inner, train))
+        return inner_scores(self.inner, self.plan, compressed, labels[None])[0]
+
     def cost(self, n_samples: int, n_features: int) -> float:
         return self.inner.cost(n_samples, n_features)
 
@@ -148,7 +152,7 @@ class Calibrated(Rescaled):
     """Adds probabilities and thresholds to a classifier. The scores stay as they are."""
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
-        scores = inner_scores(self.inner, self.plan, train, labels[None]).values[0]
+        scores = self._held_out(train, labels).values
         fitted, slope = self.inner.fit(train, labels), fit_calibration_slope(scores, labels)
         thresholds = fit_thresholds(scores, labels, train)
         return replace(fitted, params={**fitted.params, "slope": slope, **thresholds})
@@ -166,7 +170,7 @@ class Shrunk(Rescaled):
     by more than the mean does."""
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
-        scores = inner_scores(self.inner, self.plan, train, labels[None])[0]
+        scores = self._held_out(train, labels)
         predicted = scores.deviation
         observed = labels - scores.values[:, 0] + predicted
         slope = safe_divide(predicted @ observed, predicted @ predicted).clip(LEAST_SHRINKAGE, 1)
