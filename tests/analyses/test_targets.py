@@ -175,6 +175,7 @@ def test_every_family_runs_with_its_page(every_family, analyse, command, tmp_pat
     many = analyse(*every_family, *options, "--target", "group", "patchy", "--permutations", "9")
     alone = analyse(*every_family, *options, "--target", "group", "--permutations", "0")
     assert targets(many).loc["group", "value"] == pytest.approx(alone.value("auc"))
+    assert "voxel_scaling" not in many.metrics["many_targets"]["described"]  # Each has its own.
     assert main([every_family[0], tmp_path / "analyses", "group", "--reports-only"]) == 0
     assert "Each of 2 targets" in (many.folder / "methods/CITATION.md").read_text()
 

@@ -110,7 +110,7 @@ class Ridge(LinearLearner):
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
     ) -> Findings:
         findings = Findings()
-        if any(block.divided_by is not None for block in train.blocks.values()):
+        if folds and any(block.divided_by is not None for block in train.blocks.values()):
             n_scaled = sum(not fold.params[OWN_UNITS] for fold in folds)
             scaling = VoxelScaling(not fitted.params[OWN_UNITS], n_scaled, len(folds))
             findings.record(scaling)
