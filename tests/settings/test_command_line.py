@@ -81,7 +81,7 @@ def test_extraction_options_are_pointed_out_beside_another_tools_features(comman
 
 def test_advice_can_be_pasted_into_a_shell(analyse, tmp_path):
     root, column = tmp_path / "bids", "IQ $(reboot); it's"
-    scores = np.random.default_rng(0).normal(size=60) + 2 * (np.arange(60) % 2)
+    scores = np.random.default_rng(0).normal(size=60) + np.arange(60) % 2
     designs.write_maps(root, designs.noisy_maps(np.random.default_rng(1), scores))
     dataset = designs.write_people(root, group=designs.two_groups(60), **{column: scores})
     warnings = analyse(*dataset, "--audit", column, "--permutations", "0").metrics["warnings"]
