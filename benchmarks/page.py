@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib.metadata import distributions
 from pathlib import Path
@@ -14,6 +15,8 @@ from benchmarks.sections import TITLES
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmark-tables.md"
 MARK = "<!-- From here on, the page is written by: make benchmark ARGS=--write -->\n"
+#: Follows a machine's description, and precedes the names of what it measured.
+SECTIONS = " Sections: "
 LIBRARIES = (
     *("numpy", "scipy", "isal", "nilearn", "scikit-learn", "pybids", "mne", "python-picard"),
     *("celer", "skglm", "gglasso", "GPy", "neuroCombat"),
@@ -30,20 +33,32 @@ def machine() -> str:
     )
 
 
-def render(sections: Mapping[str, str]) -> str:
-    """Markdown, from each section's own by its name."""
-    ordered = {title: sections[name] for name, title in TITLES.items() if name in sections}
-    lines = "\n".join(ordered.values()).splitlines()
+def render(sections: Mapping[str, str], machines: Mapping[str, str] | None = None) -> str:
+    """Markdown, from each section's own by its name. ``machines`` says, also by name, where those
+    were measured that do not come from this machine with these versions."""
+    names = [name for name in TITLES if name in sections]
+    lines = "\n".join(sections[name] for name in names).splitlines()
     short = [line for line in lines if line.startswith("|") and (MISSED in line or WRONG in line)]
-    summary = "\n".join([HEADER, *short]) if short else "None."
-    parts = {"Machine": machine(), "Rows that fall short": summary} | ordered
+    measured_on, here = defaultdict[str, list[str]](list), machine()
+    for name in names:
+        measured_on[(machines or {}).get(name, here)].append(f"`{name}`")
+    parts = {
+        "Machine": "\n\n".join(f"{one}{SECTIONS}{', '.join(n)}." for one, n in measured_on.items()),
+        "Rows that fall short": "\n".join([HEADER, *short]) if short else "None.",
+        **{TITLES[name]: sections[name] for name in names},
+    }
     return "".join(f"\n## {title}\n\n{text}\n" for title, text in parts.items())
 
 
 def update(page: Path, sections: Mapping[str, str]) -> None:
-    """Replace these sections. The others stay if they come from this machine and these versions."""
+    """Replace these sections. The others stay, each with the machine that measured it."""
     written, generated = page.read_text(encoding="utf-8").split(MARK)
     old = dict(part.strip().split("\n\n", 1) for part in generated.split("\n## ")[1:])
-    same = old.get("Machine") == machine()
-    kept = {name: old[title] for name, title in TITLES.items() if same and title in old}
-    page.write_text(written + MARK + render(kept | dict(sections)), encoding="utf-8")
+    kept = {name: old[title] for name, title in TITLES.items() if title in old}
+    machines = {
+        name: description
+        for description, names in re.findall(f"(.*){SECTIONS}(.*)", old.get("Machine", ""))
+        for name in re.findall(r"\w+", names)
+        if name not in sections
+    }
+    page.write_text(written + MARK + render(kept | dict(sections), machines), encoding="utf-8")

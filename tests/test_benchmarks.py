@@ -49,9 +49,15 @@ def test_writing_replaces_only_the_sections_that_were_measured(tmp_path, monkeyp
     assert text.startswith("# Method") and MISSED not in text
     assert (text.count(str(fast)), text.count(str(wrong))) == (1, 2)
 
+    first = page.machine()
     monkeypatch.setattr(page, "machine", lambda: "Another.")
     page.update(path, {"glm": section(fast)})
-    assert str(fast) in path.read_text() and str(wrong) not in path.read_text()
+    text = path.read_text()
+    assert f"{first} Sections: `ica`." in text and "Another. Sections: `glm`." in text
+    assert (text.count(str(fast)), text.count(str(wrong))) == (1, 2)
+
+    page.update(path, {"ica": section(fast)})
+    assert "Another. Sections: `glm`, `ica`." in path.read_text() and first not in path.read_text()
 
 
 def test_sections_that_fail_are_each_reported():
