@@ -11,7 +11,7 @@ from bids_app.core.errors import UsageError
 from bids_app.core.findings import Findings, MetricsSection
 from bids_app.core.learning import Fitted, Learner, Prediction
 from bids_app.core.linalg import log_determinant
-from bids_app.core.samples import Block, Samples
+from bids_app.core.samples import Samples
 from bids_app.models.covariates import (
     class_averaging,
     covered_regions,
@@ -192,6 +192,8 @@ def _shrunk_mean(correlations: Array) -> Array:
 
 def _common_start(correlations: Array, penalty: Penalty) -> Array | None:
     """Every class's graph starts from that of all training rows, which no label has a part in."""
+    if penalty.tau:  # Its solver finds a start of its own.
+        return None
     return rough_precision(_shrunk_mean(correlations), float(penalty.rho), START_SETTLED)[1]
 
 
@@ -201,6 +203,18 @@ def fit_graph(
     """The sparse precision of the unweighted mean of correlations ``(subjects, d, d)``."""
     shrunk = _shrunk_mean(correlations)
     return sparse_precision(shrunk, penalty, gap_per_node * len(shrunk), start=start)
+
+
+def _class_graph(correlations: Array, penalty: Penalty, start: Array | None) -> Solution:
+    gap = GAP_PER_VARIABLE if penalty.tau else GAP_PER_REGION
+    return fit_graph(correlations, penalty, gap, start)
+
+
+def _scoring_graph(correlations: Array, penalty: Penalty, start: Array | None) -> Array:
+    """Scores need no exact zeros, so at the usual penalties a ``rough_precision`` will do."""
+    if penalty.tau or penalty.rho > LARGEST_ROUGH_PENALTY:
+        return _class_graph(correlations, penalty, start).precision
+    return rough_precision(_shrunk_mean(correlations), float(penalty.rho), SETTLED, start)[0]
 
 
 def log_likelihoods(precision: Array, correlations: Array) -> Array:
@@ -241,11 +255,10 @@ class GraphLikelihood(Learner):
     def fit(self, train: Samples, labels: Array) -> Fitted:
         (block,) = train.blocks.values()
         regions, correlations = common_regions(block.values)
-        penalty = self._penalty(block, len(regions), labels)
-        start = None if penalty.tau else _common_start(correlations, penalty)
+        penalty = self._penalty(block.per_row["volumes"], len(regions), labels)
+        start = _common_start(correlations, penalty)
         subsets, shares = self._subsets(labels)
-        gap = GAP_PER_VARIABLE if penalty.tau else GAP_PER_REGION
-        graphs = [fit_graph(correlations[rows], penalty, gap, start) for rows in subsets]
+        graphs = [_class_graph(correlations[rows], penalty, start) for rows in subsets]
         precisions = np.array([graph.precision for graph in graphs])
         return Fitted(
             {"penalty": penalty.rho, "converged": all(graph.converged for graph in graphs)},
@@ -258,29 +271,29 @@ class GraphLikelihood(Learner):
         return Prediction(_class_scores(arrays["precisions"], arrays["shares"], correlations))
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
-        """Scores need no exact zeros, so at the usual penalties a ``rough_precision`` will do."""
-        if self.selection_penalty:
-            return super().score_permutations(train, permuted_labels, test)
+        return self._scores(train, permuted_labels, np.ones(permuted_labels.shape, bool), test)
+
+    def score_subsets(self, samples: Samples, labels: Array, subsets: Array) -> Array:
+        """See ``validation.nested.FitsSubsets``. The fits share their start."""
+        return self._scores(samples, np.broadcast_to(labels, subsets.shape), subsets, samples)
+
+    def _scores(self, train: Samples, label_sets: Array, in_use: Array, test: Samples) -> Array:
+        """Scores ``(L, test rows, classes)``, each from a fit to the rows flagged in ``in_use``."""
         (block,), (of_test,) = train.blocks.values(), test.blocks.values()
         regions, correlations = common_regions(block.values)
         tested, scores = _submatrices(of_test.values, regions), []
         start_for = cache(partial(_common_start, correlations))
-        for labels in permuted_labels:
-            penalty = self._penalty(block, len(regions), labels)
-            subsets, shares = self._subsets(labels)
-            rho, start = float(penalty.rho), start_for(penalty)
-            graphs = [
-                rough_precision(_shrunk_mean(correlations[rows]), rho, SETTLED, start)[0]
-                if rho <= LARGEST_ROUGH_PENALTY
-                else fit_graph(correlations[rows], penalty, GAP_PER_REGION, start).precision
-                for rows in subsets
-            ]
+        for labels, rows in zip(label_sets, map(np.flatnonzero, in_use), strict=True):
+            penalty = self._penalty(block.per_row["volumes"][rows], len(regions), labels[rows])
+            subsets, shares = self._subsets(labels[rows])
+            start = start_for(penalty)
+            graphs = [_scoring_graph(correlations[rows[own]], penalty, start) for own in subsets]
             scores.append(_class_scores(graphs, shares, tested))
         return np.stack(scores)
 
-    def _penalty(self, block: Block, n_regions: int, labels: Array) -> Penalty:
-        volumes = block.per_row["volumes"].mean() * np.bincount(labels).min()
-        rho = self.graph_penalty or default_penalty(n_regions, volumes)
+    def _penalty(self, volumes: Array, n_regions: int, labels: Array) -> Penalty:
+        of_smallest_class = volumes.mean() * np.bincount(labels).min()
+        rho = self.graph_penalty or default_penalty(n_regions, of_smallest_class)
         return Penalty(rho, self.selection_penalty, float(self.selection_norm))
 
     def _subsets(self, labels: Array) -> tuple[Sequence[Array], Array]:
