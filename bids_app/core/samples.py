@@ -120,6 +120,16 @@ class Samples:
             self.adjusted_for,
         )
 
+    def with_matrix(self, rows: Array, matrix: Array) -> "Samples":
+        """Some rows, whose blocks are views of this ``matrix`` ``(rows, features)``."""
+        blocks = {}
+        for name, columns in self.by_block(matrix.T).items():
+            per_row = {key: values[rows] for key, values in self.blocks[name].per_row.items()}
+            blocks[name] = replace(self.blocks[name], values=columns.T, per_row=per_row)
+        taken = Samples(blocks, {name: values[rows] for name, values in self.table.items()})
+        vars(taken)["matrix"] = matrix  # Or the cached property would join the views in a copy.
+        return taken
+
     def concatenate_rows(self, other: "Samples") -> "Samples":
         """These rows, then those of samples with the same blocks and at least these columns."""
         blocks = {}

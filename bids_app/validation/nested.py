@@ -69,16 +69,7 @@ def _prepare(problem: Problem, split: Split) -> tuple[Samples, Samples]:
     mean = np.full(len(train), 1 / len(train), train.dtype) @ train
     train -= mean
     test -= first + mean
-    return _with_matrix(samples, split.train, train), _with_matrix(samples, split.test, test)
-
-
-def _with_matrix(samples: Samples, rows: Array, matrix: Array) -> Samples:
-    """Some rows of the samples, whose blocks are views of this ``matrix`` ``(rows, features)``."""
-    blocks = {}
-    for name, columns in samples.by_block(matrix.T).items():
-        per_row = {key: values[rows] for key, values in samples.blocks[name].per_row.items()}
-        blocks[name] = replace(samples.blocks[name], values=columns.T, per_row=per_row)
-    return Samples(blocks, {name: values[rows] for name, values in samples.table.items()})
+    return samples.with_matrix(split.train, train), samples.with_matrix(split.test, test)
 
 
 def _has_plain_folds(problem: Problem) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
 from bids_app.core.arrays import Array, one_hot, reciprocal, safe_divide
 from bids_app.core.findings import Findings, MetricsSection, ResultMap
@@ -18,14 +19,12 @@ from bids_app.models.elastic_net.approximate import (
     can_approximate,
 )
 from bids_app.models.elastic_net.solver import (
-    MANY_TARGETS,
     Solution,
     default_n_active,
     remove_in_turn,
     solve_elastic_net,
     subset_scales,
     too_few_active,
-    transposed,
     unit_scales,
 )
 
@@ -41,17 +40,18 @@ def _layouts(train: Samples) -> Layouts:
 
 
 @dataclass(frozen=True)
-class SparseScore:
-    """A linear function of the ``active`` features, with ``weights`` in the features' units."""
+class SparseScores:
+    """Linear functions of few features each: ``weights`` ``(functions, features)`` in the features'
+    units, and ``intercepts`` ``(label sets, functions of each)``."""
 
-    active: Array
-    weights: Array
-    intercept: float
+    weights: sparse.csr_array
+    intercepts: Array
 
-    def predict(self, matrix: Array, centred_on: Array | None = None) -> Array:
-        """Scores ``(rows,)``, as if the features were centred on the flagged rows, if any."""
-        sums = matrix[:, self.active] @ self.weights
-        return sums + self.intercept - (0 if centred_on is None else sums[centred_on].mean())
+    def sums(self, matrix: Array) -> Array:
+        """Without the intercepts, ``(label sets, rows, functions of each)``."""
+        # A row stays in the CPU cache. A product with the whole matrix would first transpose it.
+        by_row = np.array([self.weights @ row for row in matrix])
+        return by_row.reshape(len(matrix), *self.intercepts.shape).swapaxes(0, 1)
 
 
 def selection_share(folds: Sequence[Fitted], n_features: int) -> Array:
@@ -72,11 +72,9 @@ class ElasticNet(LinearLearner):
     tunable = ("active_voxels", "l2_weight")
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
-        (scores,) = self._solve(train, labels[None], exact=True)
-        weights = np.zeros((train.n_features, len(scores)))
-        for column, score in zip(weights.T, scores, strict=True):
-            column[score.active] = score.weights
-        intercept = np.array([score.intercept for score in scores])
+        solved = self._solve(train, labels[None], exact=True)
+        weights, (intercept,) = solved.weights.toarray().T, solved.intercepts
+        fewest = int(np.diff(solved.weights.indptr).min())
         active = np.flatnonzero(weights.any(axis=1))
         return Fitted(
             {"active": len(active), "l2_weight": self.l2_weight},
@@ -84,23 +82,19 @@ class ElasticNet(LinearLearner):
                 "weights": self.target.as_scores(weights),
                 "intercept": self.target.as_scores(intercept),
             },
-            details={"active": active, "fewest": min(len(score.active) for score in scores)},
+            details={"active": active, "fewest": fewest},
         )
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         solved = self._solve(train, permuted_labels)
-        matrix = transposed(test.matrix).T if len(solved) >= MANY_TARGETS else test.matrix
-        predicted = [[score.predict(matrix) for score in scores] for scores in solved]
-        return self.target.as_scores(np.array(predicted).mT)
+        return self.target.as_scores(solved.sums(test.matrix) + solved.intercepts[:, None])
 
     def score_subsets(self, samples: Samples, labels: Array, subsets: Array) -> Array:
         """See ``validation.nested.FitsSubsets``. The fits share each pass over the features."""
         solved = self._solve(samples, np.broadcast_to(labels, subsets.shape), subsets)
-        predicted = [
-            [score.predict(samples.matrix, rows) for score in scores]
-            for scores, rows in zip(solved, subsets, strict=True)
-        ]
-        return self.target.as_scores(np.array(predicted).mT)
+        sums = solved.sums(samples.matrix)
+        centred = sums - sums.mean(axis=1, keepdims=True, where=subsets[..., None])
+        return self.target.as_scores(centred + solved.intercepts[:, None])
 
     def cost(self, n_samples: int, n_features: int) -> float:
         count = min(self.count(n_features), n_features)
@@ -143,7 +137,7 @@ class ElasticNet(LinearLearner):
         permuted_labels: Array,
         subsets: Array | None = None,
         exact: bool = False,
-    ) -> list[list[SparseScore]]:
+    ) -> SparseScores:
         """For each label set, its scores: of the number, of the second class, or of each class.
         With flags ``subsets``, each is fitted to its own rows, and takes features centred on those.
         Unless ``exact``, only the scores are to be used."""
@@ -165,7 +159,7 @@ class ElasticNet(LinearLearner):
         if not exact and can_approximate(len(train), scales, l2, count):
             solve = partial(approximate_elastic_net, layouts)
         solutions = solve(scales, centred, l2, count=count, subsets=subsets, leverages=not numeric)
-        removed, scores = removed_basis(train), []
+        removed, weights, intercepts = removed_basis(train), [], []
         for i, solution in enumerate(solutions):
             active, y = solution.active, centred[i, rows[i]]
             if numeric:
@@ -173,9 +167,13 @@ class ElasticNet(LinearLearner):
             else:
                 basis = removed if subsets is None else np.full((len(y), 1), len(y) ** -0.5)
                 gain, intercept = self._class_line(solution, y, basis)
-            weights = gain * solution.weights * (scales if subsets is None else scales[i])[active]
-            scores.append(SparseScore(active, weights, intercept))
-        return [scores[start : start + width] for start in range(0, len(scores), width)]
+            own_scales = scales if subsets is None else scales[i]
+            weights.append(gain * solution.weights * own_scales[active])
+            intercepts.append(intercept)
+        columns = np.concatenate([solution.active for solution in solutions])
+        starts = np.cumsum([0, *map(len, weights)])
+        entries, shape = (np.concatenate(weights), columns, starts), (len(flat), train.n_features)
+        return SparseScores(sparse.csr_array(entries, shape), np.reshape(intercepts, (-1, width)))
 
     def _class_line(
         self, solution: Solution, centred: Array, removed: Array

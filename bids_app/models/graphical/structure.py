@@ -1,8 +1,9 @@
 """Choosing the penalties of the groups' graphs, and testing which of their edges differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
@@ -176,6 +177,8 @@ def edge_influences(correlations: Array, precision: Array) -> Array:
 def compare_edges(target: Target, influences: Array, permuted_labels: Array) -> FeatureTests:
     """Test the share of each pair's variance that the labels explain."""
     directions, inverse = label_directions(target, permuted_labels), inverse_squares(influences)
-    return max_statistic_test(
-        lambda batch: explained_shares(influences, inverse, directions[batch]), len(directions) - 1
-    )
+
+    def shares_of(batch: range) -> Iterator[Array]:
+        return chain.from_iterable(explained_shares(influences, inverse, directions[batch]))
+
+    return max_statistic_test(shares_of, len(directions) - 1)

@@ -41,7 +41,8 @@ def inverse_squares(features: Array) -> Array:
 
 
 def explained_shares(features: Array, inverse: Array, directions: Array) -> Iterator[Array]:
-    """For each label set, the share of each centred feature's variance that it explains.
+    """The share of each centred feature's variance that each label set explains, in batches
+    ``(label sets, features)``.
 
     The share rises with the size of Student's t, with the F of several classes, and with the size
     of Pearson's r for a number, so it ranks as their p values do. ``inverse`` is the features'
@@ -52,18 +53,23 @@ def explained_shares(features: Array, inverse: Array, directions: Array) -> Iter
     # With few rows, the products must stay in the CPU cache; with many, they share each pass.
     for part in gen_slices(count, min(2**14 * n, 2**22) // (m * width)):
         products = multiply(directions[part].reshape(-1, n).astype(features.dtype))
-        for squared in np.square(products, out=products).reshape(-1, m, products.shape[1]):
-            yield (squared[0] if m == 1 else squared.sum(axis=0))[:width] * inverse
+        squares = np.square(products, out=products).reshape(-1, m, products.shape[1])[..., :width]
+        shares = squares[:, 0] if m == 1 else squares.sum(axis=1)
+        yield np.multiply(shares, inverse, out=shares)
 
 
 def best_columns(shares: Array, k: int) -> Array:
-    """The ``k`` columns with the largest shares, in ascending order; of equals, the first."""
-    if k >= len(shares):
-        return np.arange(len(shares))
-    columns = np.flatnonzero(shares >= np.partition(shares, -k)[-k])
-    if len(columns) == k:
-        return columns
-    return np.sort(columns[np.argsort(-shares[columns], kind="stable")[:k]])
+    """The columns ``(L, k)`` with the largest of ``shares`` ``(L, columns)``, in ascending order.
+    Of equals, the first are taken."""
+    count, width = shares.shape
+    k = min(k, width)
+    least = np.partition(shares, -k, axis=1)[:, -k, None]
+    is_kept = shares >= least
+    if np.count_nonzero(is_kept) > count * k:
+        for row, flags in enumerate(is_kept):
+            if surplus := np.count_nonzero(flags) - k:
+                flags[np.flatnonzero(shares[row] == least[row])[-surplus:]] = False
+    return np.flatnonzero(is_kept).reshape(count, k) - width * np.arange(count)[:, None]
 
 
 @dataclass(frozen=True)
@@ -79,24 +85,19 @@ class Shortlist:
     @classmethod
     def of(cls, target: Target, features: Array, permuted_labels: Array, k: int) -> "Shortlist":
         """Rank centred ``features`` ``(rows, features)`` for each row of ``permuted_labels``."""
-        ranked, floor, inverse = [], 0.0, inverse_squares(features)
+        ranked, inverse = [], inverse_squares(features)
         directions = label_directions(target, permuted_labels)
         for shares in explained_shares(features, inverse, directions):
-            # Permutations have much the same k-th share, so most features need no sorting.
-            near = np.flatnonzero(shares > floor) if floor else np.arange(0)
-            columns = (
-                near[best_columns(shares[near], k)] if len(near) >= k else best_columns(shares, k)
-            )
-            ranked.append((columns, shares[columns]))
-            floor = 0.9 * ranked[-1][1].min()
-        columns, shares = map(np.array, zip(*ranked, strict=True))
+            columns = best_columns(shares, k)
+            ranked.append((columns, np.take_along_axis(shares, columns, axis=1)))
+        columns, shares = map(np.concatenate, zip(*ranked, strict=True))
         return cls(permuted_labels, columns, shares, int(np.count_nonzero(inverse)))
 
     def best(self, k: int, part: slice) -> "Shortlist":
         """Some label sets' ``k`` best columns."""
         columns, shares = self.columns[part], self.shares[part]
         if k < columns.shape[1]:
-            kept = np.array([best_columns(own, k) for own in shares])
+            kept = best_columns(shares, k)
             columns, shares = (np.take_along_axis(a, kept, axis=1) for a in (columns, shares))
         return Shortlist(self.labels[part], columns, shares, self.n_varying)
 
@@ -188,7 +189,7 @@ def univariate_tests(
         return UnivariateTests(
             name, np.zeros(len(tested)), np.ones(len(tested)), np.ones(len(tested))
         )
-    (shares,) = explained_shares(residuals, inverse_squares(residuals), directions[None])
+    (shares,) = next(explained_shares(residuals, inverse_squares(residuals), directions[None]))
     shares = tested * shares.astype(float).clip(0, 1 - 1e-7)
     statistic = shares / (1 - shares) * dof / m
     if name == "t":
