@@ -1,5 +1,7 @@
 """Inverses and determinants of positive definite matrices, from their Cholesky factors."""
 
+from itertools import product
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -23,20 +25,26 @@ class Cholesky:
         return self.inverse_factor.T @ self.inverse_factor
 
 
-def _invert_factor(matrix: Array, out: Array) -> bool:
-    """Write the inverse of the lower Cholesky factor into zeros. False if there is none."""
-    if len(matrix) <= LARGEST_BLOCK:
-        potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
-        factor, failed = potrf(matrix.T, lower=True)
-        out[:] = trtri(factor, lower=True, overwrite_c=True)[0]
-        return not failed
-    top, rest = slice(len(matrix) // 2), slice(len(matrix) // 2, None)
-    if not _invert_factor(matrix[top, top], out[top, top]):
+def _invert_factor(matrices: Array, out: Array) -> bool:
+    """Write the inverse of the lower Cholesky factor of each of ``(..., d, d)`` into zeros. False
+    if one has none."""
+    size = matrices.shape[-1]
+    if size <= LARGEST_BLOCK:
+        potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrices,))
+        for index in product(*map(range, matrices.shape[:-2])):
+            factor, failed = potrf(matrices[index].T, lower=True)
+            if failed:
+                return False
+            out[index] = trtri(factor, lower=True, overwrite_c=True)[0]
+        return True
+    top, rest = slice(size // 2), slice(size // 2, None)
+    first, last = out[..., top, top], out[..., rest, rest]
+    if not _invert_factor(matrices[..., top, top], first):
         return False
-    below = matrix[rest, top] @ out[top, top].T
-    if not _invert_factor(matrix[rest, rest] - below @ below.T, out[rest, rest]):
+    below = matrices[..., rest, top] @ first.mT
+    if not _invert_factor(matrices[..., rest, rest] - below @ below.mT, last):
         return False
-    np.matmul(out[rest, rest], -below @ out[top, top], out=out[rest, top])
+    np.matmul(last, -below @ first, out=out[..., rest, top])
     return True
 
 
@@ -49,9 +57,7 @@ def log_determinant(matrix: Array) -> float:
 
 def inverse(matrices: Array) -> Array:
     """Invert each of ``(..., d, d)`` in float64, at twice the speed of ``numpy.linalg.inv``."""
-    factors = np.array(matrices, np.float64, order="C")
-    for factor in factors.reshape(-1, *factors.shape[-2:]).mT:
-        if lapack.dpotrf(factor, lower=True, overwrite_a=True)[1]:
-            raise np.linalg.LinAlgError("A matrix is not positive definite.")
-        lapack.dtrtri(factor, lower=True, overwrite_c=True)
-    return factors @ factors.mT
+    factors = np.zeros(matrices.shape)
+    if not _invert_factor(matrices.astype(np.float64, copy=False), factors):
+        raise np.linalg.LinAlgError("A matrix is not positive definite.")
+    return factors.mT @ factors

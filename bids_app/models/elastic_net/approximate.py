@@ -24,7 +24,7 @@ from bids_app.models.tiles import Tiles
 #: With fewer active columns or a smaller l2 weight, single columns matter too much.
 LEAST_ACTIVE, LEAST_L2 = 300, 0.5
 #: Each pass over the matrix chooses a working set, of this many times the active columns.
-WORKING_SETS = (2.5, 1.5, 3.0, 4.0, 4.0)
+WORKING_SETS = (2.0, 1.5, 3.0, 4.0, 4.0)
 #: The equation's error, as a share of the fitted values.
 TOLERANCE = 1e-3
 #: The first working set lacks many columns, so more steps would only fit its gaps.
@@ -137,12 +137,12 @@ def _inverse_factor(columns: Array, scales: Array, l2: float) -> Array:
 def _largest(sizes: Array, count: int) -> Array:
     """The indices of the ``count`` largest, and any ties. A sample first rules out most others."""
     sample = sizes[::SAMPLE_STRIDE]
-    rank = min(2 * count // SAMPLE_STRIDE + 1, len(sample))
+    rank = min(int(1.5 * count / SAMPLE_STRIDE) + 1, len(sample))
     index = np.flatnonzero(sizes >= np.partition(sample, -rank)[-rank])
     if len(index) < count:
         index = np.arange(len(sizes))
-    candidates = sizes[index]
-    return index[candidates >= np.partition(candidates, -count)[-count]]
+    candidates = sizes.take(index)
+    return index.compress(candidates >= np.partition(candidates, -count)[-count])
 
 
 def _is_complete(sizes: Array, active: Array) -> bool:
