@@ -10,7 +10,7 @@ import platform
 #: The numbers of two options of ``mallopt``.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 #: Larger arrays are still returned at once, and so is free memory beyond this much.
-LARGEST_REUSED_BYTES, MOST_KEPT_BYTES = 2**26, 2**28
+LARGEST_REUSED_BYTES, MOST_KEPT_BYTES = 2**26, 2**29
 
 
 def reuse_freed_memory() -> None:

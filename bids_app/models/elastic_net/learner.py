@@ -50,7 +50,8 @@ class SparseScores:
     def sums(self, matrix: Array) -> Array:
         """Without the intercepts, ``(label sets, rows, functions of each)``."""
         # A row stays in the CPU cache. A product with the whole matrix would first transpose it.
-        by_row = np.array([self.weights @ row for row in matrix])
+        weights = self.weights.astype(matrix.dtype)
+        by_row = np.array([weights @ row for row in matrix], float)
         return by_row.reshape(len(matrix), *self.intercepts.shape).swapaxes(0, 1)
 
 
