@@ -134,3 +134,17 @@ def test_permutations_score_as_converged_graphs_do(rho, tau):
         graphs = (fit_graph(values[:16][own == k], Penalty(rho, tau), 1e-8) for k in (0, 1))
         first, second = (log_likelihoods(graph.precision, values[16:]) for graph in graphs)
         assert np.std(np.diff(scores)[:, 0] - second + first) < 0.1 * np.std(second - first)
+
+
+@pytest.mark.parametrize("tau", [0.0, 0.05])
+def test_inner_folds_score_as_graphs_of_their_own_rows_do(tau):
+    values = subjects(module(40, 20, 0.4), 40, 100, np.random.default_rng(0))
+    block = Block("c", values, Edges(tuple(map(str, range(40)))), "covariance")
+    block.per_row["volumes"] = np.full(40, 100)
+    samples, labels = Samples({"c": block}, {"unit": np.arange(40)}), np.arange(40) % 2
+    subsets = np.arange(40) // 20 == np.array([[0], [1]])
+    learner = GraphLikelihood(TARGET, selection_penalty=tau)
+    for rows, scores in zip(subsets, learner.score_subsets(samples, labels, subsets), strict=True):
+        train, test = (samples.take(np.flatnonzero(flags)) for flags in (rows, ~rows))
+        expected = learner.predict(learner.fit(train, labels[rows]), test).scores
+        assert np.std(scores[~rows] - expected) < 0.1 * np.std(expected)

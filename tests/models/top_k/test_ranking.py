@@ -8,7 +8,7 @@ from scipy import stats
 from bids_app.core.arrays import one_hot
 from bids_app.core.columns import Edges
 from bids_app.core.samples import Block, Samples, Target
-from bids_app.models.top_k.solver import Shortlist, keep_columns, univariate_tests
+from bids_app.models.top_k.solver import Shortlist, best_columns, keep_columns, univariate_tests
 from bids_app.validation.cross_validation import held_out_scores
 from bids_app.validation.metrics import compute_metrics
 from bids_app.validation.nested import Tuned
@@ -36,6 +36,14 @@ def test_ranks_and_false_discovery_rates_match_scipy(kind):
     tests = univariate_tests(problem.target, prepared.matrix, labels, np.ones((30, 1)))
     np.testing.assert_allclose(tests.p, p, atol=1e-5)
     np.testing.assert_allclose(tests.q, stats.false_discovery_control(p), atol=1e-5)
+
+
+@pytest.mark.parametrize("k", [1, 7, 40, 50])
+@pytest.mark.parametrize("n_levels", [1, 3, 10**6])
+def test_of_equal_shares_the_first_are_kept(k, n_levels):
+    shares = np.random.default_rng(0).integers(n_levels, size=(6, 40)).astype(np.float32)
+    expected = np.sort(np.argsort(-shares, kind="stable")[:, :k])
+    np.testing.assert_array_equal(best_columns(shares, k), expected)
 
 
 def test_t_allows_for_pairs_and_covariates():
