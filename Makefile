@@ -8,11 +8,10 @@ demo: $(VENV)/.installed
 	$(BIN)/fmripredict --demo demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" --cov --cov-report=html
-	@echo "Coverage: $$($(BIN)/coverage report --format=total)% of lines; see htmlcov/index.html"
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.installed-test
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Fixtures: the command, small simulated cohorts, and the folder of public data."""
 
+import gc
 import os
 import re
 import shutil
@@ -11,13 +12,32 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Tests run in parallel alre
 import pytest
 
 from bids_app.cli import main
+from bids_app.core.allocator import reuse_freed_memory
 from bids_app.core.progress import log
+from bids_app.reports import figure
 from bids_app.simulate.cohort import Simulation, write_cohort
 from tests.support import Analysis, Call
 
 COHORT = Simulation(n_subjects=24, voxel_mm=10, effect=6.0)
 QUIET = ("--nprocs", "1", "--no-reports")
 REPORT_FAILURE = re.compile("results are not affected|The reports leave out")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection sweeps all the modules that the tests import.
+    reuse_freed_memory()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_fonts():
+    """Embedding TrueType in every PDF would take a tenth of the tests' time."""
+    figure._settings()["pdf.fonttype"] = 3
+
+
+@pytest.fixture
+def embedded_fonts(monkeypatch):
+    """PDFs get the fonts that users' PDFs have."""
+    monkeypatch.setitem(figure._settings(), "pdf.fonttype", figure.STYLE["pdf.fonttype"])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,6 +24,7 @@ from bids_app.reports.performance import calibration_bins, mean_roc
 from bids_app.reports.wording import p_value
 from tests.support import Analysis
 
+pytestmark = pytest.mark.usefixtures("embedded_fonts")
 SVG = "{http://www.w3.org/2000/svg}"
 ODD = ["$5 or $6", "_first", '<b id="x">', "=1+1", "患者", "मरीज़"]
 LONG = ["W" * 70, "patients who did not respond to either of the first two treatments " * 2, "x"]

@@ -35,7 +35,7 @@ def test_classes_are_scored_as_by_libsvm(n, width, copies, c, n_targets):
         gram, DualProblem(signs, c * signs.clip(max=0), c * signs.clip(0))
     )
     for target, dual, intercept in zip(signs, duals, intercepts, strict=True):
-        theirs = SVC(C=c, kernel="precomputed", tol=1e-8).fit(gram, target).decision_function(gram)
+        theirs = SVC(C=c, kernel="precomputed", tol=1e-6).fit(gram, target).decision_function(gram)
         np.testing.assert_allclose(gram @ dual + intercept, theirs, atol=1e-3)
 
 
