@@ -54,6 +54,7 @@ def run(bench: Bench) -> Iterator[Row]:
         peers = {
             "ridge": Peer("scikit-learn", classifiers.ridge, count + 1, classifiers.reduced),
             "svm": Peer("scikit-learn", classifiers.svm, 100, classifiers.gram),
+            "logistic": Peer("scikit-learn", classifiers.logistic, 100, classifiers.reduced),
             "naive-bayes": Peer("scikit-learn", classifiers.naive_bayes, 10),
         }
         for model, peer in peers.items():

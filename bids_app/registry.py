@@ -236,7 +236,6 @@ class _Logistic(Model):
     template = "models/logistic/methods.jinja"
     has_patterns = True
     tables = ("coefficients",)
-    libraries = ("scikit-learn",)
 
     def learner(self) -> type[Learner]:
         from bids_app.models.logistic.learner import Logistic

@@ -38,6 +38,22 @@ def ridge(x, train, test, permuted_labels):
     return ((model.predict(x[test]).reshape(-1, len(permuted_labels)) - centre) / spread).T
 
 
+def logistic(x, train, test, permuted_labels):
+    from sklearn.linear_model import LogisticRegression
+
+    from bids_app.models.calibration import signal_fraction
+
+    known, new = x[train] - x[train].mean(axis=0), x[test] - x[train].mean(axis=0)
+    kernel, scores = known @ known.T, []
+    for labels in permuted_labels:
+        model = LogisticRegression(class_weight="balanced", solver="newton-cg", tol=1e-6)
+        model.fit(known, labels)
+        scores.append(
+            new @ model.coef_[0] + model.intercept_ * signal_fraction(kernel, labels == 1)
+        )
+    return np.array(scores)
+
+
 def svm(kernel, train, test, permuted_labels):
     from sklearn import config_context
     from sklearn.preprocessing import KernelCenterer

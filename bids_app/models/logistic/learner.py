@@ -1,4 +1,4 @@
-"""Logistic regression with an l2 penalty, as scikit-learn fits it."""
+"""Logistic regression with an l2 penalty, as a learner."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from itertools import combinations
 from typing import ClassVar
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from bids_app.core.arrays import Array
 from bids_app.core.findings import Findings, ResultTable
 from bids_app.core.learning import Fitted, LinearLearner
 from bids_app.core.samples import RANK_TOLERANCE, Samples
 from bids_app.models.calibration import signal_fraction
+from bids_app.models.logistic.solver import solve_logistic
 
 #: The table of coefficients lists this many features for each class.
 MAX_LISTED = 100
@@ -29,26 +29,24 @@ class Logistic(LinearLearner):
 
     def fit(self, train: Samples, labels: Array) -> Fitted:
         components, to_dual = _principal_components(train)
-        weights, intercept = self._solve(components, train.gram, labels)
+        (weights,), (intercept,) = self._solve(components, train.gram, labels[None])
         weights = train.matrix.T @ (to_dual @ weights)
         return Fitted(arrays={"weights": weights, "intercept": intercept})
 
     def score_permutations(self, train: Samples, permuted_labels: Array, test: Samples) -> Array:
         components, to_dual = _principal_components(train)
-        test_components = test.kernel(train) @ to_dual
-        fits = (self._solve(components, train.gram, labels) for labels in permuted_labels)
-        return np.stack([test_components @ weights + intercept for weights, intercept in fits])
+        weights, intercepts = self._solve(components, train.gram, permuted_labels)
+        return test.kernel(train) @ to_dual @ weights + intercepts[:, None]
 
     def cost(self, n_samples: int, n_features: int) -> float:
-        return 2e6 + 25.0 * (self.target.n_scores - 1) * n_samples * min(n_samples, n_features)
+        return 3e5 + 10.0 * (self.target.n_scores - 1) * n_samples * min(n_samples, n_features)
 
-    def _solve(self, components: Array, gram: Array, labels: Array) -> tuple[Array, Array]:
-        """Weights ``(components, classes)`` and intercepts ``(classes,)``."""
-        model = LogisticRegression(
-            C=self.logistic_c, class_weight="balanced", solver="newton-cg", tol=1e-7, max_iter=1000
-        ).fit(components, labels)
-        intercepts = _shrink_intercepts(self.target.as_scores(model.intercept_), gram, labels)
-        return self.target.as_scores(model.coef_.T), intercepts
+    def _solve(self, components: Array, gram: Array, label_sets: Array) -> tuple[Array, Array]:
+        """Weights ``(L, components, classes)`` and intercepts ``(L, classes)``."""
+        n_classes = self.target.n_scores
+        weights, intercepts = solve_logistic(components, label_sets, n_classes, self.logistic_c)
+        pairs = zip(intercepts, label_sets, strict=True)
+        return weights, np.array([_shrink_intercepts(own, gram, labels) for own, labels in pairs])
 
     def explain(
         self, fitted: Fitted, folds: Sequence[Fitted], train: Samples, labels: Array
@@ -102,7 +100,5 @@ def _principal_components(train: Samples) -> tuple[Array, Array]:
     """
     variances, vectors = np.linalg.eigh(train.gram)
     kept = variances > RANK_TOLERANCE * variances[-1]
-    if not kept.any():  # No feature varies, and scikit-learn needs one column.
-        return np.zeros((len(train), 1)), np.zeros((len(train), 1))
     lengths = np.sqrt(variances[kept])
     return vectors[:, kept] * lengths, vectors[:, kept] / lengths

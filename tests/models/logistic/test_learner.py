@@ -72,4 +72,4 @@ def test_the_command_writes_its_table_report_section_and_methods(cohort, tmp_pat
     assert len(table) == 100 and table["log_odds_ratio"].abs().is_monotonic_decreasing
     page = "".join(path.read_text() for path in tmp_path.rglob("*.html"))
     assert "Odds ratios" in page and "logistic regression with an l2 penalty" in page
-    assert "scikit-learn" in page
+    assert "scikit-learn" not in page
