@@ -22,7 +22,13 @@ from bids_app.outputs.atomic import write_json
 from bids_app.outputs.names import METHODS
 from bids_app.outputs.records import Record
 from bids_app.reports.manuscript import Manuscript, cite, citet, parse_bibtex, references
-from bids_app.reports.wording import features_in_words, named, series, sessions_in_words, spaced
+from bids_app.reports.wording import (
+    block_in_words,
+    features_in_words,
+    named,
+    series,
+    sessions_in_words,
+)
 from bids_app.reports.written import Provenance, Results
 
 #: Where an analysis's folder keeps its paragraphs, as they were made with its results.
@@ -175,8 +181,7 @@ def _paragraphs(text: str) -> list[str]:
 def _blocks_in_words(names: Iterable[str]) -> list[str]:
     """What the blocks' names say beside their families, such as the conditions of maps."""
     families = {*registry.FAMILIES, *registry.PYTHON_ONLY}
-    rests = (" ".join(spaced(w) for w in name.split() if w not in families) for name in names)
-    return list(dict.fromkeys(filter(None, rests)))
+    return list(dict.fromkeys(block_in_words(name) for name in names if name not in families))
 
 
 def _libraries_used(extracted: set[str], analysed: set[str]) -> list[str]:

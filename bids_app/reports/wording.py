@@ -175,6 +175,13 @@ def spaced(label: str) -> str:
     return " ".join(word.lower() if word[1:].islower() else word for word in words)
 
 
+def block_in_words(name: str) -> str:
+    """A block of features: ``glm:stop failedStop`` becomes ``failed stop in task stop``."""
+    source, _, condition = name.partition(" ")
+    family, _, task = source.partition(":")
+    return (spaced(condition) or family) + f" in task {task}" * bool(task)
+
+
 def features_in_words(families: Iterable[str], settings: Mapping[str, Any]) -> str:
     # Maps that a pattern found need not be of any task.
     titles = {"glm": "brain maps"} if settings.get("features_pattern") else {}

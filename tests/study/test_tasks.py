@@ -47,12 +47,15 @@ def test_tasks_and_rest_are_fused_saved_and_applied(analyse, tasks, tmp_path):
     ]
     assert result.metrics["excluded"] == {"sub-001": "no glm:money features"}
     assert result.value("r") > 0.8 > analyse(*tasks, *options, "faces").value("r") + 0.1
+    assert "for win in task money" in result.metrics["localisation"]["in_words"]
     new = write_tasks(tmp_path / "new", seed=1, rest="resting")
     write_series(new[0], coupled_series(np.random.default_rng(0), np.zeros(N)), task="faces")
     applied = analyse(*new, "--apply", result.folder, "--rename", "resting=rest")
     assert applied.value("r", "test") > 0.8
     assert redraw(result.folder.parents[1], "group") == 0
-    assert "tasks faces, money and rest" in words(result.folder / "methods/CITATION.html")
+    methods = words(result.folder / "methods/CITATION.html")
+    assert "tasks faces, money and rest" in methods
+    assert "happy in task faces, win in task money and connectivity in task rest" in methods
 
 
 def test_conditions_are_looked_for_in_each_task(analyse, command, tasks, tmp_path):

@@ -12,7 +12,7 @@ from bids_app.analyses.sections import Question
 from bids_app.core.columns import Voxels
 from bids_app.core.errors import counted
 from bids_app.core.findings import ResultTable
-from bids_app.reports.wording import CONFOUNDER_KINDS, series, spaced
+from bids_app.reports.wording import CONFOUNDER_KINDS, block_in_words, series
 from bids_app.validation.audit.explanation import Audit
 from bids_app.validation.permutation import ALPHA
 
@@ -71,8 +71,7 @@ def _directions(tested: Sequence[Association], question: Question) -> dict[tuple
     target, words = question.target, {}
     several = len({each.block for each in tested}) > 1
     for each in tested:
-        family, _, rest = each.block.partition(" ")
-        of = f", for {spaced(rest) or family}" * several
+        of = f", for {block_in_words(each.block)}" * several
         for positive in (True, False):
             way = f"{'rising' if positive else 'falling'} with {target.name}"
             if target.classes:
