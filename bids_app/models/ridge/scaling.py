@@ -23,7 +23,7 @@ class ScaleVoxels(Scale):
     """Divide each voxel by the mean standard deviation around it, in the training rows.
 
     A voxel's own deviation includes the effect that is sought, so z-scoring would weaken a strong
-    focal effect. Grayordinates have no known neighbours, and are z-scored.
+    focal effect. Grayordinates have no known neighbours, so each has its own deviation.
     """
 
     name = "voxel scale"
