@@ -48,9 +48,8 @@ def logistic(x, train, test, permuted_labels):
     for labels in permuted_labels:
         model = LogisticRegression(class_weight="balanced", solver="newton-cg", tol=1e-6)
         model.fit(known, labels)
-        scores.append(
-            new @ model.coef_[0] + model.intercept_ * signal_fraction(kernel, labels == 1)
-        )
+        intercept = model.intercept_ * signal_fraction(kernel, labels == 1)
+        scores.append(new @ model.coef_[0] + intercept)
     return np.array(scores)
 
 

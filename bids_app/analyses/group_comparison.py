@@ -1,7 +1,7 @@
 """Whether conditions are told apart better in some groups of subjects than in others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -123,7 +123,7 @@ def permute_groups(
 
 
 def _statistics(grouping: Grouping, numbers: Sequence[int]) -> Array:
-    problem = grouping.problem
+    problem = replace(grouping.problem, plan=replace(grouping.problem.plan, repeats=1))
     table = {name: grouping.by_subject(values) for name, values in problem.samples.table.items()}
     plan = ResamplingPlan(
         permute_within="site" if "site" in table else None, seed=problem.plan.seed
