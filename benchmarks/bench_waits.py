@@ -1,13 +1,17 @@
 """The longest waits, through the command at its defaults, reports included, on simulated data.
 With `FMRIPREDICT_BASELINE` set to the Python of another checkout's environment, that checkout
 extracts its own features and runs each row too. Both must use as many folds and permutations.
+As a machine's speed drifts, ours is repeated on a second CPU until the baseline ends, and its
+time is the mean of those runs.
 """
 
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 
 from benchmarks.cohorts import metrics, write_features
 from benchmarks.harness import Bench, Row, Target, Timing
@@ -20,6 +24,7 @@ SMALL = {
     "--features ica": 2,
 }
 LARGE = {"--features glm --model stepwise-lda": 3, "--features glm --model elastic-net": 3}
+EFFORT = ("folds", "repeats", "permutations")
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -53,22 +58,29 @@ def _compare(
     faster: float,
 ) -> Row:
     call += " --repeats 1 --permutations 9" * checkouts["ours"].quick
-    timings: list[Timing] = []
-    aucs, efforts = [], []
-    for name, checkout in checkouts.items():
-        start = (folder / "bids", folder / "out", "group", "--features-dir", features[name])
-        timings.append(checkout.command(*start, *call.split()))
-        result = metrics(folder / "out")
-        shutil.rmtree(folder / "out")
-        aucs.append(f"{result['cv']['auc']['value']:.3f}")
-        efforts.append([result["validation"][key] for key in ("folds", "repeats", "permutations")])
-    ours, *theirs = timings
+    results = {}
+
+    def analyse(name: str) -> Timing:
+        out = folder / f"out-{name}"
+        start = (folder / "bids", out, "group", "--features-dir", features[name])
+        timing = checkouts[name].command(*start, *call.split())
+        results[name] = metrics(out)
+        shutil.rmtree(out)
+        return timing
+
+    with ThreadPoolExecutor(1) as pool:
+        baseline = pool.submit(analyse, "baseline") if "baseline" in checkouts else None
+        runs = [analyse("ours")]
+        while baseline and not baseline.done():
+            runs.append(analyse("ours"))
+    aucs = [f"{results[name]['cv']['auc']['value']:.3f}" for name in checkouts]
+    efforts = [[results[name]["validation"][key] for key in EFFORT] for name in checkouts]
     return Row(
         f"`{call}`",
         size,
-        ours,
-        "the baseline" * len(theirs),
-        next(iter(theirs), None),
+        replace(runs[0], seconds=mean(timing.seconds for timing in runs)),
+        "the baseline" if baseline else "",
+        baseline and baseline.result(),
         agreement=f"AUC {' against '.join(aucs)}; {efforts[0][-1]:,} permutations",
         agrees=efforts[0] == efforts[-1],
         target=Target(faster),

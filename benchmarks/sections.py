@@ -41,7 +41,7 @@ TITLES = {
     "startup": "Start-up",
 }
 #: These use two CPUs or are held to a floor, so nothing runs beside them.
-ALONE = ("participant", "network", "large_cohorts")
+ALONE = ("participant", "network", "waits", "large_cohorts")
 #: The longest of the others start first, so that both CPUs finish together.
 LONGEST = ("accuracy", "ica", "combinations")
 
